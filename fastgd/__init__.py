@@ -1,0 +1,58 @@
+"""Linear models by gradient descent on large data: `import fastgd as fg`, then `fg.fit(X, y)`."""
+
+import importlib
+from typing import Any
+
+from fastgd import kernels, linalg
+from fastgd.api.blocks import Objective, cost, cost_and_gradient, predict
+from fastgd.api.fit import fit
+from fastgd.api.minimize import Minimum, minimize
+from fastgd.api.model import Model, load
+from fastgd.api.precompile import precompile
+from fastgd.api.products import gram, matmul, matvec, rmatvec
+from fastgd.api.summary import Summary, summary
+from fastgd.data.chunks import Chunks
+from fastgd.errors import ConvergenceWarning, DivergenceError
+from fastgd.losses.loss import Huber, Loss, Tweedie
+from fastgd.runtime.threads import threads
+from fastgd.solvers.driver import Step
+from fastgd.solvers.sgd import SGD
+from fastgd.solvers.textbook import GradientDescent
+
+__version__ = "0.1.0"
+__all__ = [
+    "SGD",
+    "Chunks",
+    "ConvergenceWarning",
+    "DivergenceError",
+    "GradientDescent",
+    "Huber",
+    "Loss",
+    "Minimum",
+    "Model",
+    "Objective",
+    "Step",
+    "Summary",
+    "Tweedie",
+    "cost",
+    "cost_and_gradient",
+    "fit",
+    "gram",
+    "kernels",
+    "linalg",
+    "load",
+    "matmul",
+    "matvec",
+    "minimize",
+    "precompile",
+    "predict",
+    "rmatvec",
+    "summary",
+    "threads",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("plot", "sklearn"):  # these need extras, so they load on first use
+        return importlib.import_module(f"fastgd.{name}")
+    raise AttributeError(f"module 'fastgd' has no attribute {name!r}")

@@ -1,0 +1,7 @@
+"""`python -m fastgd` is the `fastgd` command."""
+
+import sys
+
+from fastgd.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""The public functions and classes: they check options and hold results."""

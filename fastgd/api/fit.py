@@ -1,0 +1,191 @@
+"""`fit`: the one call for every loss, solver and kind of data."""
+
+import contextlib
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastgd.api import scoring
+from fastgd.api import theta as thetas
+from fastgd.api.model import Model
+from fastgd.api.problems import Definition, Posed, pose
+from fastgd.api.progress import Progress
+from fastgd.data.source import Chunk
+from fastgd.errors import ConvergenceWarning, listing
+from fastgd.objective.problem import Point, Problem
+from fastgd.solvers import default
+from fastgd.solvers.driver import Outcome, Step, Watchers, drive
+from fastgd.solvers.first_order import check_count, check_positive
+from fastgd.solvers.sgd import SGD
+from fastgd.solvers.textbook import GradientDescent
+
+Solver = GradientDescent | SGD | None
+
+
+def check_run(solver: Any, tol: Any, max_steps: Any, callback: Any) -> int:
+    """Check the options that `fit` and `minimize` share, and return the limit on steps."""
+    if solver is not None and not isinstance(solver, GradientDescent | SGD):
+        raise TypeError(
+            f"solver must be None, fg.GradientDescent(...) or fg.SGD(...), not {solver!r}"
+        )
+    check_positive(tol, "tol")
+    check_count(max_steps, "max_steps", 0)
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback must be a function, not {callback!r}")
+    if max_steps is not None:
+        return int(max_steps)
+    return default.MAX_STEPS if solver is None else solver.max_steps
+
+
+def shortfall(outcome: Outcome, solver: Solver, runaways: str = "") -> str | None:
+    """The warning that an outcome deserves, if any."""
+    status, steps = outcome.stop.status, len(outcome.history) - 1
+    if status == "max_steps":
+        remedy = "Raise max_steps" + (", or use the default solver, solver=None" if solver else "")
+        return f"descent had not converged after {steps:,} steps. {remedy}."
+    if status == "stalled":
+        return (
+            f"descent stalled after {steps:,} steps: no step lowers the cost, but it may not be at "
+            "its minimum. Look for columns that are alike almost to the last digit, or for a "
+            "gradient of your own that is wrong."
+        )
+    if status == "separation":
+        return (
+            f"separation: the cost falls for ever along {runaways}, so there is no finite optimum. "
+            "Any other coefficients have converged. Add a penalty, such as l2=1e-4."
+        )
+    return None
+
+
+def _start(start: Any, posed: Posed) -> np.ndarray | None:
+    if start is None:
+        return None
+    problem = posed.problem
+    if isinstance(start, Model):
+        names = posed.schema.feature_names if posed.schema else None
+        if names and start.feature_names and names != start.feature_names:
+            raise ValueError(
+                f"start was fitted on {listing(start.feature_names)}, not {listing(names)}"
+            )
+        if start.classes is not None and not np.array_equal(start.classes, posed.classes):  # type: ignore[arg-type]
+            raise ValueError(f"start has other classes: {listing(start.classes.tolist())}")
+        start = start.theta
+    thetas.refuse_non_finite_theta(start, "start")
+    theta = thetas.held(start, problem.size - 1, problem.intercept, problem.outputs, "start")
+    if problem.loss.is_softmax:  # only differences between classes matter to the data
+        loose = ~problem.penalty.kinked
+        theta[:, loose] -= theta[:, loose].mean(axis=0)
+    return np.asarray(np.maximum(theta, problem.penalty.lower))
+
+
+def _runaways(posed: Posed, step: np.ndarray | None) -> str:
+    if step is None:
+        return ""
+    columns = posed.problem.runaway_columns(step).tolist()
+    if not columns:
+        return "the intercept"
+    names = posed.schema.feature_names if posed.schema else None
+    return f"column{'s' * (len(columns) > 1)} {listing(names[j] if names else j for j in columns)}"
+
+
+class Run(NamedTuple):
+    """The options of `fit` that steer the solver."""
+
+    solver: Solver = None
+    start: Any = None
+    tol: float | None = None
+    max_steps: int | None = None
+    callback: Callable[[Step], Any] | None = None
+    record_path: bool = False
+    progress: bool | None = None
+
+
+class Fitted(NamedTuple):
+    model: Model
+    warning: str | None
+    problem: Problem
+    point: Point
+    #: As `Model.score` on the fitted rows, if that was asked for.
+    score: float | None
+
+
+def fit_without_warning(
+    data: Chunk, definition: Definition, run: Run, table: dict[str, Any], scored: bool = False
+) -> Fitted:
+    """`fit`, for front ends that report in their own way."""
+    limit = check_run(run.solver, run.tol, run.max_steps, run.callback)
+    errors = np.geterr() if run.callback else None
+    # Steps that overshoot overflow by design, and every result is checked.
+    with contextlib.ExitStack() as stack, np.errstate(all="ignore"):
+        bar = None if run.progress is False else Progress(bool(run.progress))
+        if bar:
+            stack.callback(bar.close)
+        posed = pose(data, definition, table, stack, True, bar.watch if bar else None)
+        problem, start = posed.problem, _start(run.start, posed)
+        if run.solver is None:
+            steps = default.solve(problem, None if start is None else problem.inner(start), run.tol)
+        else:
+            steps = run.solver.solve(problem, start, run.tol)
+
+        def public(point: Point) -> np.ndarray:
+            return thetas.public(problem.given(point), problem.intercept)
+
+        watchers = Watchers(public, run.callback, run.record_path, bar.on_cost if bar else None)
+        outcome = drive(steps, limit, watchers, errors)
+        warning = shortfall(outcome, run.solver, _runaways(posed, outcome.stop.runaway))
+        model, point = Model.of(posed, outcome), outcome.point
+        score = scoring.score(problem.without_penalty(), point.theta, None) if scored else None
+        return Fitted(model, warning, problem, point, score)
+
+
+def fit(
+    X: Any,
+    y: Any = None,
+    loss: Any = "squared",
+    l1: Any = 0.0,
+    l2: Any = 0.0,
+    intercept: bool = True,
+    weights: Any = None,
+    offset: Any = None,
+    solver: Solver = None,
+    start: Any = None,
+    tol: float | None = None,
+    max_steps: int | None = None,
+    callback: Callable[[Step], Any] | None = None,
+    record_path: bool = False,
+    progress: bool | None = None,
+    *,
+    classes: Any = None,
+    positive: bool = False,
+    **table: Any,
+) -> Model:
+    """Fit a linear model: minimise Σ w·loss(y, z) / Σ w + l1·‖coef‖₁ + ½·l2·‖coef‖².
+
+    Args:
+        X: (rows, features) or (rows,): an array, a SciPy sparse matrix, a data frame, the path or
+            glob of Parquet or CSV files, `Chunks`, or a Dask array or data frame.
+        y: (rows,) or (rows, targets), or for a table the name of a column.
+        loss: "squared", "logistic", "binomial", "poisson", "gamma", `Tweedie`, `Huber` or `Loss`.
+        l1, l2: A number, or (features,). The intercept is never penalised.
+        intercept: Whether to fit one. Never add a column of ones.
+        weights, offset: (rows,), a number, or the name of a column.
+        solver: None needs no tuning and ends at the optimum. Or `GradientDescent` or `SGD`.
+        start: A theta, (parameters,) or (parameters, outputs), or a `Model`.
+        tol: The relative gap to the optimal cost at which to stop. By default at most 1e-9.
+        max_steps: Stop, with a warning, after this many steps.
+        callback: Called with a `Step` after each step. It stops the fit by returning True.
+        record_path: Keep theta at each step, in `Model.path`.
+        progress: Force the progress bar on or off.
+        classes: The labels of a classifier, if they are not just those in y.
+        positive: Keep the coefficients at or above zero.
+        **table: For tables: `features`, `exclude`, `categorical`, `missing` and `unknown`. For CSV:
+            `separator`, `decimal`, `thousands`, `encoding`, `header`, `skip_rows` and `na_values`.
+    """
+    definition = Definition(loss, l1, l2, intercept, classes, positive)
+    run = Run(solver, start, tol, max_steps, callback, record_path, progress)
+    fitted = fit_without_warning(Chunk(X, y, weights, offset), definition, run, table)
+    if fitted.warning:
+        warnings.warn(fitted.warning, ConvergenceWarning, stacklevel=2)
+    return fitted.model

@@ -1,0 +1,252 @@
+"""A fitted model."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Generator
+from typing import Any
+
+import numpy as np
+
+from fastgd.api import display, prediction, saving, scoring
+from fastgd.api import theta as thetas
+from fastgd.api.prediction import Predictor
+from fastgd.api.problems import Posed, with_targets
+from fastgd.data.open import BY_POSITION, open_data
+from fastgd.data.source import Chunk, Source
+from fastgd.data.tables.schema import Schema
+from fastgd.kernels.storage import read_only
+from fastgd.losses.loss import Loss
+from fastgd.objective.penalty import Penalty
+from fastgd.objective.problem import Problem
+from fastgd.solvers.driver import Outcome
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """What `fit` returns.
+
+    Attributes:
+        theta: [intercept, *coef], or just coef: (parameters,) or (parameters, outputs).
+        cost: J at theta.
+        history: J at the start and after each step.
+        path: theta at the start and after each step, with `record_path=True`.
+        status: "converged", "steps", "callback", "max_steps", "separation" or "stalled".
+        passes: How many times all rows were read.
+        rows, rows_dropped: How many rows were fitted, and how many `missing="drop"` left out.
+        classes: A classifier's sorted labels.
+    """
+
+    loss: Loss
+    theta: np.ndarray
+    cost: float
+    history: np.ndarray
+    path: np.ndarray | None
+    status: str
+    passes: int
+    rows: int
+    rows_dropped: int
+    classes: np.ndarray | None
+    has_intercept: bool
+    has_offset: bool
+    #: Whether a penalty or a bound held the coefficients back.
+    penalised: bool
+    schema: Schema | None
+    #: Scores are computed as `centred_intercept + (x - shift)·coef`, which keeps their digits.
+    shift: np.ndarray | None
+    centred_intercept: np.ndarray
+
+    def __post_init__(self) -> None:
+        self.theta.setflags(write=False)  # a change would not reach `centred_intercept`
+
+    @classmethod
+    def of(cls, posed: Posed, outcome: Outcome) -> "Model":
+        problem, point = posed.problem, outcome.point
+        assert problem.head is not None
+        given, centred = problem.given(point), point.theta[:, 0].copy()
+        if problem.loss.is_softmax:  # the intercepts sum to zero
+            given, level = given.copy(), given[:, 0].mean()
+            given[:, 0] -= level
+            centred -= level
+        size = problem.source.size
+        return cls(
+            loss=problem.loss,
+            theta=thetas.public(given, problem.intercept),
+            cost=point.cost,
+            history=outcome.history,
+            path=outcome.path,
+            status=outcome.stop.status,
+            passes=problem.source.meter.passes,
+            rows=size.rows,
+            rows_dropped=size.dropped,
+            classes=posed.classes,
+            has_intercept=bool(problem.intercept),
+            has_offset=problem.head[0].offset is not None,
+            penalised=problem.penalty.has_l2 or not problem.penalty.smooth,
+            schema=posed.schema,
+            shift=problem.shift,
+            centred_intercept=centred,
+        )
+
+    @property
+    def coef(self) -> np.ndarray:
+        """(features,), or (features, outputs)."""
+        return self.theta[self.has_intercept :]
+
+    @property
+    def intercept(self) -> Any:
+        """A float, or (outputs,). Zero with `intercept=False`."""
+        return self.theta[0] if self.has_intercept else np.zeros(self.theta.shape[1:])[()]
+
+    @property
+    def converged(self) -> bool:
+        return self.status == "converged"
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        """The name of each row of `coef`, if the model was fitted on a table."""
+        return self.schema.feature_names if self.schema else None
+
+    def _predictor(self, finish: Callable[[np.ndarray], np.ndarray]) -> Predictor:
+        theta = np.empty((len(self.centred_intercept), 1 + len(self.coef)))
+        theta[:, 0], theta[:, 1:] = self.centred_intercept, self.coef.T
+        return Predictor(theta, None if self.shift is None else read_only(self.shift), finish)
+
+    def _open(self, data: Chunk, options: dict[str, Any], stack: contextlib.ExitStack) -> Source:
+        source = open_data(data, options, stack, self.schema or BY_POSITION).source
+        return source.transformed(_needing_offset) if self.has_offset else source
+
+    def _default_predictor(self) -> Predictor:
+        if self.classes is None:
+            return self._predictor(functools.partial(prediction.means, self.loss.link))
+        return self._predictor(functools.partial(prediction.labels, self.classes))
+
+    def _map(self, predictor: Predictor, data: Chunk, options: dict[str, Any]) -> Any:
+        with contextlib.ExitStack() as stack:
+            return self._open(data, options, stack).map_rows(predictor, predictor.empty())
+
+    def predict(self, X: Any, offset: Any = None, **table: Any) -> Any:
+        """The mean response, (rows,) or (rows, targets), or a classifier's labels.
+
+        X is of any kind that `fit` takes; for Dask the result is lazy. A table's columns are
+        matched by name. `table` may hold `missing`, `unknown` and the options for CSV.
+        """
+        return self._map(self._default_predictor(), Chunk(X, offset=offset), table)
+
+    def predict_proba(self, X: Any, offset: Any = None, **table: Any) -> Any:
+        """A classifier's probabilities: (rows, classes), in the order of `classes`."""
+        return self._map(self._probability_predictor(), Chunk(X, offset=offset), table)
+
+    def predict_scores(self, X: Any, offset: Any = None, **table: Any) -> Any:
+        """intercept + X @ coef + offset, before the link: (rows,) or (rows, outputs)."""
+        return self._map(self._predictor(prediction.squeezed), Chunk(X, offset=offset), table)
+
+    def predict_batches(
+        self, X: Any, offset: Any = None, probabilities: bool = False, **table: Any
+    ) -> Generator[np.ndarray, None, None]:
+        """As `predict` or `predict_proba`, for files or chunks, a batch of rows at a time."""
+        predictor = self._probability_predictor() if probabilities else self._default_predictor()
+        with contextlib.ExitStack() as stack:
+            source = self._open(Chunk(X, offset=offset), table, stack)
+            if not hasattr(source, "each"):
+                raise TypeError("predict_batches is for files and Chunks: use predict")
+            yield from source.each(predictor)
+
+    def _probability_predictor(self) -> Predictor:
+        if self.loss.link != "logit" or (self.classes is None and self.theta.ndim > 1):
+            raise ValueError(
+                f"predict_proba is for classifiers, and this model's loss is {self.loss!r}"
+            )
+        return self._predictor(prediction.probabilities)
+
+    def problem_on(
+        self, data: Chunk, options: dict[str, Any], stack: contextlib.ExitStack
+    ) -> tuple[Problem, np.ndarray]:
+        """The model's loss on some data, without its penalty, and the model's theta for that."""
+        predictor = self._predictor(prediction.squeezed)
+        if data.y is None and self.schema and self.schema.target:
+            data = data._replace(y=list(self.schema.target))
+        source = with_targets(self._open(data, options, stack), self.loss, self.classes)
+        outputs = len(predictor.theta)
+        source = source.transformed(
+            functools.partial(_check, predictor, 1 if self.classes is not None else outputs)
+        )
+        source.first()
+        penalty = Penalty(len(self.coef))
+        return Problem(
+            source, self.loss, penalty, outputs, self.has_intercept, predictor.shift
+        ), predictor.theta
+
+    def score(
+        self,
+        X: Any,
+        y: Any = None,
+        weights: Any = None,
+        offset: Any = None,
+        metric: str | None = None,
+        **table: Any,
+    ) -> float:
+        """R², accuracy for a classifier, or the share of deviance explained for other links.
+
+        `metric="loss"` gives the mean loss instead. A table's y is by default the fitted column.
+        """
+        with contextlib.ExitStack() as stack, np.errstate(all="ignore"):
+            problem, theta = self.problem_on(Chunk(X, y, weights, offset), table, stack)
+            return scoring.score(problem, theta, metric)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as JSON, which `load` reads back exactly."""
+        saving.write(
+            path, {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        )
+
+    def _table(self) -> display.Table:
+        outputs = (
+            self.classes.tolist() if self.loss.is_softmax else self.schema and self.schema.target
+        )  # type: ignore[union-attr]
+        values = self.theta.reshape(len(self.theta), -1)
+        heads = ["coefficient"] if self.theta.ndim == 1 else outputs or range(values.shape[1])
+        dropped = f" ({self.rows_dropped:,} dropped)" if self.rows_dropped else ""
+        title = (
+            f"fastgd.Model: {self.loss!r} loss, {self.rows:,} rows{dropped}, cost {self.cost:.6g}\n"
+            f"{'converged' if self.converged else f'not converged ({self.status})'} after "
+            f"{len(self.history) - 1:,} steps and {self.passes:,} passes"
+        )
+        return display.Table(title, list(map(str, heads)), self.parameter_names(), values)
+
+    def parameter_names(self) -> list[str]:
+        """The name of each row of `theta`."""
+        names = self.feature_names or [f"x{j}" for j in range(len(self.coef))]
+        return ["(intercept)"] * self.has_intercept + names
+
+    def table(self, rows: int | None = 20) -> str:
+        """The coefficients as text, shortened to about `rows` lines unless that is None."""
+        return self._table().text(rows)
+
+    def __repr__(self) -> str:
+        return self.table()
+
+    def _repr_html_(self) -> str:
+        return self._table().html(20)
+
+
+def _needing_offset(batch: Any) -> Any:
+    if batch.offset is None:
+        raise ValueError("the model was fitted with an offset, so it needs offset= (0 gives rates)")
+    return batch
+
+
+def _check(predictor: Predictor, targets: int, batch: Any) -> Any:
+    if batch.rows and batch.targets != targets:
+        raise ValueError(f"y has {batch.targets} columns, but the model has {targets}")
+    return predictor.check(batch) if batch.rows else batch
+
+
+def load(path: str | os.PathLike[str], loss: Loss | None = None) -> Model:
+    """Read a model that `Model.save` wrote.
+
+    A file holds no code. So a model with a loss of your own predicts as it is, but needs that
+    `loss` to compute the loss again.
+    """
+    return Model(**saving.read(path, loss))

@@ -1,0 +1,150 @@
+"""From the user's data and options to a `Problem`."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastgd.data import targets
+from fastgd.data.batch import Batch
+from fastgd.data.open import Opened, open_data
+from fastgd.data.source import Chunk, Source
+from fastgd.data.tables.schema import Schema
+from fastgd.errors import BadRow
+from fastgd.losses.loss import Loss, as_loss
+from fastgd.objective.centring import choose_shift, typical_rows
+from fastgd.objective.penalty import Penalty
+from fastgd.objective.problem import Problem
+from fastgd.solvers.default import sample_rows
+
+#: Solvers hold a few dozen copies of theta.
+MOST_PARAMETERS = 50_000_000
+
+
+class Definition(NamedTuple):
+    """The options that define J."""
+
+    loss: Any = "squared"
+    l1: Any = 0.0
+    l2: Any = 0.0
+    intercept: bool = True
+    classes: Any = None
+    positive: bool = False
+
+
+class Posed(NamedTuple):
+    problem: Problem
+    classes: np.ndarray | None
+    schema: Schema | None
+
+
+def check_flag(value: Any, name: str) -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+
+
+def _ready(loss: Loss, classes: np.ndarray | None, checked: bool, batch: Batch) -> Batch:
+    if batch.y is None:
+        raise TypeError("y is missing: give the targets, or for a table the name of their column")
+    try:
+        if classes is None:
+            return targets.check_range(loss, batch)
+        return targets.encode_labels(classes, checked, batch)
+    except BadRow as fault:
+        row = fault.args[1]
+        raise fault.moved(0 if batch.kept is None else int(batch.kept[row]) - row) from None
+
+
+def with_targets(source: Source, loss: Loss, classes: np.ndarray | None) -> Source:
+    """`source` with y checked and encoded for `loss`."""
+    return source.transformed(functools.partial(_ready, loss, classes, False))
+
+
+def storing_shifted(shift: np.ndarray | None, batch: Batch) -> Batch:
+    """`batch`, in a form from which `shift` can be subtracted."""
+    if shift is None or not batch.X.is_sparse:
+        return batch
+    return dataclasses.replace(batch, X=batch.X.storing(np.flatnonzero(shift)))
+
+
+def _stated_classes(classes: Any) -> np.ndarray:
+    stated = targets.sorted_classes(np.asarray(classes, object).ravel().tolist(), "classes")
+    if not 2 <= len(stated) <= targets.MOST_CLASSES:
+        raise ValueError(
+            f"classes needs from 2 to {targets.MOST_CLASSES:,} labels, not {len(stated)}"
+        )
+    return stated
+
+
+def _found_classes(labels: set[Any], opened: Opened, fitting: bool) -> np.ndarray:
+    if not fitting and labels <= {0, 1}:
+        return np.array([0, 1])
+    classes = targets.classes_of(labels, opened.source.size.rows)
+    whole = opened.untyped and classes.dtype.kind == "f" and (classes % 1 == 0).all()
+    return classes.astype(np.int64) if whole else classes
+
+
+def pose(
+    data: Chunk,
+    definition: Definition,
+    options: dict[str, Any],
+    stack: contextlib.ExitStack,
+    fitting: bool = False,
+    watch: Callable[[Source], None] | None = None,
+) -> Posed:
+    """Check the data, and find the classes. For `fitting`, also draw a sample and choose a shift."""
+    loss, (_, l1, l2, intercept, stated, positive) = as_loss(definition.loss), definition
+    check_flag(intercept, "intercept")
+    check_flag(positive, "positive")
+    if stated is not None and not loss.classifies:
+        raise ValueError(f'classes= is for loss="logistic", not for {loss!r}')
+    penalised = bool(np.count_nonzero(l1) or np.count_nonzero(l2))
+    opened = open_data(data, options, stack, drop_first=intercept and not penalised)
+    source = opened.source
+    if watch:
+        watch(source)
+    head = source.first()
+    if head.y is None:
+        _ready(loss, None, False, head)
+    penalty, size = Penalty(head.X.shape[1], l1, l2, positive), 1 + head.X.shape[1]
+    if size == 1 and not intercept:
+        raise ValueError("there is nothing to fit: X has no features, and intercept=False")
+
+    classes, sample = None if stated is None else _stated_classes(stated), None
+    finding = loss.classifies and classes is None
+    streamed = fitting and not source.in_memory and not loss.is_squared
+    if finding or streamed:
+        wanted = sample_rows(size, head.targets, False, None, penalty.smooth) if streamed else 0
+        sample, labels = source.survey(wanted, finding)
+        classes = _found_classes(labels, opened, fitting) if finding else classes
+    outputs = head.targets
+    if classes is not None:
+        loss, outputs = loss.for_classes(len(classes)), len(classes) if len(classes) > 2 else 1
+    if outputs * size > MOST_PARAMETERS:
+        raise ValueError(
+            f"{outputs:,} outputs of {size - 1:,} features are over the limit of "
+            f"{MOST_PARAMETERS:,} parameters"
+        )
+    ready = functools.partial(_ready, loss, classes, finding and source.in_memory)
+    source = source.transformed(ready)
+    if not fitting:
+        return Posed(Problem(source, loss, penalty, outputs, intercept), classes, opened.schema)
+
+    if source.in_memory:
+        head = source.first()
+        wanted = sample_rows(size, outputs, loss.is_squared, head, penalty.smooth)
+        sample = source.survey(wanted, False).sample if wanted else None
+    elif sample and sample.weight:
+        head = sample = ready(sample)
+    else:
+        head = ready(head)
+    rows = typical_rows(head)
+    shift = choose_shift(head, rows, intercept)
+    if not source.in_memory:
+        source = source.transformed(functools.partial(storing_shifted, shift))
+    problem = Problem(source, loss, penalty, outputs, intercept, shift)
+    problem.head, problem.sample = (head, rows), sample if sample and sample.weight else None
+    return Posed(problem, classes, opened.schema)

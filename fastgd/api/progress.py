@@ -1,0 +1,55 @@
+"""The progress bar of a long fit."""
+
+import sys
+import time
+from typing import Any
+
+from fastgd.data.source import Source
+
+_PATIENCE_SECONDS = 2.0
+
+
+def _is_watched() -> bool:
+    """Whether a person is likely to be looking: a terminal or a notebook."""
+    ipython = sys.modules.get("IPython")
+    in_notebook = ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+    return in_notebook or (hasattr(sys.stderr, "isatty") and sys.stderr.isatty())
+
+
+class Progress:
+    """Appears at once if `forced`, and otherwise after two seconds if someone is watching."""
+
+    def __init__(self, forced: bool) -> None:
+        self._forced, self._began = forced, time.monotonic()
+        self._bar: Any = None
+        self._cost: float | None = None
+        self._source: Source | None = None
+
+    def watch(self, source: Source) -> None:
+        self._source, source.meter.listener = source, self._show
+
+    def on_cost(self, cost: float) -> None:
+        self._cost = cost
+        self._show()
+
+    def _show(self) -> None:
+        if self._bar is None:
+            if not self._forced and time.monotonic() - self._began < _PATIENCE_SECONDS:
+                return
+            from tqdm import tqdm
+
+            shown = self._forced or _is_watched()
+            layout = "fastgd: {desc}, {n_fmt} rows read{postfix} [{elapsed}]"
+            self._bar = tqdm(
+                bar_format=layout, unit_scale=True, miniters=0, disable=not shown, desc="pass 1"
+            )
+        if not self._bar.disable and self._source:
+            meter = self._source.meter
+            self._bar.set_description_str(f"pass {meter.passes}", refresh=False)
+            if self._cost is not None:
+                self._bar.set_postfix_str(f"cost {self._cost:.9g}", refresh=False)
+            self._bar.update(meter.rows_read - self._bar.n)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()

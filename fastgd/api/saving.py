@@ -1,0 +1,150 @@
+"""The file format of a saved model: versioned JSON, whose floats read back exactly."""
+
+import dataclasses
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastgd.api.atomic import replacing
+from fastgd.data.tables.schema import Schema, choice
+from fastgd.losses.loss import NAMED, WITH_PARAMETER, Loss
+
+FORMAT, VERSION = "fastgd model", 1
+_STATUSES = ("converged", "steps", "callback", "max_steps", "separation", "stalled")
+_PLAIN_FIELDS = {
+    "status": str,
+    "passes": int,
+    "rows": int,
+    "rows_dropped": int,
+    "has_intercept": bool,
+    "has_offset": bool,
+    "penalised": bool,
+}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Loss):
+        own = not value.is_built_in
+        return {"name": value.name, "link": value.link, "parameter": value.parameter, "own": own}
+    if isinstance(value, Schema):  # levels as pairs, since tools may reorder an object's keys
+        return dataclasses.asdict(value) | {"levels": list(value.levels.items())}
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    raise TypeError(f"a label of type {type(value).__name__} cannot be saved: use numbers or text")
+
+
+def write(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:
+    content = {"format": FORMAT, "version": VERSION, **fields}
+    lines = (
+        f" {json.dumps(name)}: {json.dumps(value, default=_plain)}"
+        for name, value in content.items()
+    )
+    text = "{\n" + ",\n".join(lines) + "\n}\n"
+    with replacing(path) as stream:
+        stream.write(text)
+
+
+def _typed(value: Any, kind: Any, name: str) -> Any:
+    if not isinstance(value, kind):
+        raise TypeError(f"{name} is {value!r:.40}")
+    return value
+
+
+def _floats(content: dict[str, Any], name: str, shape: Any, optional: bool = False) -> Any:
+    """An array of finite numbers. A size of None in `shape` may be anything above zero."""
+    if optional and content[name] is None:
+        return None
+    array = np.array(content[name])
+    fits = array.ndim == len(shape) and all(
+        size == wanted or (wanted is None and size)
+        for size, wanted in zip(array.shape, shape, strict=True)
+    )
+    if not fits or array.dtype.kind not in "if" or not np.isfinite(array).all():
+        raise ValueError(f"{name} does not hold the numbers that it should")
+    return array.astype(float)
+
+
+def _texts(values: Any, name: str) -> tuple[str, ...]:
+    return tuple(_typed(value, str, name) for value in _typed(values, list, name))
+
+
+def _schema(saved: dict[str, Any]) -> Schema:
+    return Schema(
+        numeric=_texts(saved["numeric"], "a column"),
+        levels={
+            _typed(name, str, "a column"): _texts(levels, "a level")
+            for name, levels in saved["levels"]
+        },
+        drop_first=_typed(saved["drop_first"], bool, "drop_first"),
+        target=_texts(saved["target"], "the target"),
+        weights=_typed(saved["weights"], str | None, "weights"),
+        offset=_typed(saved["offset"], str | None, "offset"),
+        missing=choice("missing", saved["missing"], ("error", "drop")),
+        unknown=choice("unknown", saved["unknown"], ("error", "zero")),
+    )
+
+
+def _loss(saved: dict[str, Any], classes: np.ndarray | None, own: Loss | None) -> Loss:
+    name = _typed(saved["name"], str, "the loss")
+    if saved["own"]:
+        return own or Loss.without_formula(name, saved["link"], saved["parameter"])
+    loss = WITH_PARAMETER[name](saved["parameter"]) if name in WITH_PARAMETER else NAMED[name]
+    return loss if classes is None else loss.for_classes(len(classes))
+
+
+def _fields(content: dict[str, Any], own_loss: Loss | None) -> dict[str, Any]:
+    fields = {name: _typed(content[name], kind, name) for name, kind in _PLAIN_FIELDS.items()}
+    choice("status", fields["status"], _STATUSES)
+    centred = _floats(content, "centred_intercept", (None,))
+    theta = _floats(content, "theta", (None,) if len(centred) == 1 else (None, len(centred)))
+    features, history = len(theta) - fields["has_intercept"], _floats(content, "history", (None,))
+    classes = (
+        None
+        if content["classes"] is None
+        else np.array(_typed(content["classes"], list, "classes"))
+    )
+    schema = None if content["schema"] is None else _schema(content["schema"])
+    loss = _loss(content["loss"], classes, own_loss)
+    if loss.classifies != (classes is not None) or (
+        classes is not None and classes.shape != (max(2, len(centred)),)
+    ):
+        raise ValueError("the classes do not fit the coefficients")
+    if schema and len(schema.feature_names) != features:
+        raise ValueError("the columns do not fit the coefficients")
+    return fields | {
+        "loss": loss,
+        "theta": theta,
+        "cost": float(_floats(content, "cost", ())),
+        "history": history,
+        "path": _floats(content, "path", (len(history), *theta.shape), optional=True),
+        "classes": classes,
+        "schema": schema,
+        "shift": _floats(content, "shift", (features,), optional=True),
+        "centred_intercept": centred,
+    }
+
+
+def read(path: str | os.PathLike[str], own_loss: Loss | None) -> dict[str, Any]:
+    """The fields of the `Model` in a file."""
+    name = repr(os.fspath(path))
+    try:
+        content = json.loads(Path(path).read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{name} is damaged, or is not a saved fastgd model: {error}") from None
+    if not isinstance(content, dict) or content.get("format") != FORMAT:
+        raise ValueError(f"{name} is not a saved fastgd model")
+    version = content.get("version")
+    if isinstance(version, int) and version > VERSION:
+        raise ValueError(
+            f"{name} has format version {version}, from a newer fastgd; this one reads up to "
+            f"version {VERSION}. Upgrade fastgd."
+        )
+    try:
+        choice("version", version, (VERSION,))  # type: ignore[arg-type]
+        return _fields(content, own_loss)
+    except (KeyError, TypeError, ValueError) as error:
+        fault = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise ValueError(f"the saved model {name} is damaged: {fault}") from None

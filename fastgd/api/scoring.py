@@ -1,0 +1,80 @@
+"""How well a model fits some data."""
+
+import dataclasses
+import functools
+
+import numpy as np
+
+from fastgd.api.prediction import Predictor, class_indices
+from fastgd.data.batch import Batch, Effort, Span, as_matrix
+from fastgd.data.source import add_sums
+from fastgd.losses.loss import NAMED, Loss
+from fastgd.objective.centring import typical_rows
+from fastgd.objective.penalty import Penalty
+from fastgd.objective.problem import Problem
+from fastgd.solvers import default
+
+
+def _costs(problem: Problem, theta: np.ndarray) -> np.ndarray:
+    costs, _ = problem.finish(theta, problem.sums(theta, sloped=False))
+    if not np.isfinite(costs).all():
+        problem.source.refuse_non_finite()
+    return costs
+
+
+def _weight_of_hits(predictor: Predictor, batch: Batch) -> float:
+    hits = predictor.complete_rows(batch) == batch.y
+    return float(
+        np.count_nonzero(hits) if batch.weights is None else batch.weights[hits].sum(dtype=float)
+    )
+
+
+def _entropy(span: Span) -> np.ndarray:
+    """The log loss that remains when proportions are predicted exactly."""
+    terms = sum(-share * np.log(np.where(share > 0, share, 1.0)) for share in (span.y, 1 - span.y))
+    return np.asarray((terms * span.weights if span.weights.size else terms).sum(axis=1))  # type: ignore[union-attr]
+
+
+def _without_features(keep_offset: bool, batch: Batch) -> Batch:
+    offset = batch.offset if keep_offset else None
+    return dataclasses.replace(batch, X=as_matrix(np.empty((batch.rows, 0))), offset=offset)
+
+
+def _baseline_costs(problem: Problem, loss: Loss) -> np.ndarray:
+    """The costs of the best model that has only an intercept."""
+    source = problem.source.transformed(functools.partial(_without_features, not loss.is_squared))
+    baseline = Problem(source, loss, Penalty(0), problem.outputs, intercept=True)
+    head = source.first()
+    baseline.head = head, typical_rows(head)
+    best = default.optimum(baseline)
+    return np.array([best.cost]) if problem.outputs == 1 else _costs(baseline, best.theta)
+
+
+def metric_name(loss: Loss) -> str:
+    """What `score` measures by default."""
+    return (
+        "accuracy" if loss.classifies else "R²" if loss.link == "identity" else "deviance explained"
+    )
+
+
+def score(problem: Problem, theta: np.ndarray, metric: str | None) -> float:
+    if metric == "loss":
+        return float(_costs(problem, theta).sum())
+    if metric is not None:
+        raise ValueError(f'metric must be None or "loss", not {metric!r}')
+    source, loss = problem.source, problem.loss
+    if loss.classifies:
+        task = functools.partial(_weight_of_hits, Predictor(theta, problem.shift, class_indices))
+        return float(source.reduce(task, add_sums) / source.size.weight)
+    if loss.link == "identity":
+        loss = NAMED["squared"]
+    costs = _costs(problem.without_penalty(loss), theta)
+    least = (
+        source.over_spans(_entropy, Effort(scratch=32)) / source.size.weight
+        if loss.name == "binomial"
+        else 0
+    )
+    left, total = costs - least, _baseline_costs(problem, loss) - least
+    # With a constant y there is nothing to explain: the score is 1 if it is met, and otherwise 0.
+    met = left <= 1e-28 * (1 + theta[:, 0] ** 2)
+    return float(np.where(total > 0, 1 - left / total, met).mean())

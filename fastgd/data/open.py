@@ -1,0 +1,182 @@
+"""The one entrance for data: whatever the user passes becomes a source of batches."""
+
+import contextlib
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastgd.data.batch import Batch, make_batch
+from fastgd.data.chunks import Chunks, chunk_stream
+from fastgd.data.files import CSV_OPTIONS, Files
+from fastgd.data.recognise import is_dask, is_frame, is_path
+from fastgd.data.source import Chunk, Memory, Source
+from fastgd.data.tables.schema import Names, Schema
+from fastgd.data.tables.text import are_numbers
+from fastgd.errors import suggestion
+
+COLUMN_OPTIONS = ("features", "exclude", "categorical")
+TABLE_OPTIONS = (*COLUMN_OPTIONS, "missing", "unknown")
+#: Stands for the schema of a model that has no names, and so takes a table's columns in order.
+BY_POSITION = Schema((), {}, drop_first=False)
+
+
+class Opened(NamedTuple):
+    source: Source
+    schema: Schema | None = None
+    #: Whether whole numbers were read as floats, as they are from CSV.
+    untyped: bool = False
+
+
+def _refuse_options(options: dict[str, Any], allowed: tuple[str, ...]) -> None:
+    for name in options:
+        if name in allowed:
+            continue
+        if name in CSV_OPTIONS:
+            raise TypeError(f"{name}= is for CSV files only")
+        if name in TABLE_OPTIONS:
+            raise TypeError(f"{name}= is only for fitting data frames and files, which have names")
+        raise TypeError(
+            f"there is no option {name!r}.{suggestion(name, [*allowed, *_OTHER_OPTIONS])}"
+        )
+
+
+_OTHER_OPTIONS = ("weights", "offset", "intercept", "loss", "solver", "max_steps", "classes")
+
+
+def _is_name(value: Any) -> bool:
+    return isinstance(value, str)
+
+
+def _names_columns(y: Any, names: Names) -> bool:
+    if isinstance(y, list | tuple):
+        return bool(y) and all(map(_is_name, y)) and len(set(y)) == len(y) and y[0] in names.native
+    return _is_name(y) or (isinstance(y, int) and not isinstance(y, bool))
+
+
+def _split_roles(data: Chunk, prototype: Any) -> tuple[Schema, Chunk]:
+    """Which of y, weights and offset are columns of the table, and a chunk with the others."""
+    from fastgd.data.tables.frames import Frame
+
+    names, (X, y, weights, offset) = Frame(prototype).names, data
+    named = BY_POSITION
+    if _names_columns(y, names):
+        named, y = dataclasses.replace(named, target=tuple(names.find_all(y, "target"))), None
+    if _is_name(weights):
+        named, weights = (
+            dataclasses.replace(named, weights=names.find(weights, "weights column")),
+            None,
+        )
+    if _is_name(offset):
+        named, offset = dataclasses.replace(named, offset=names.find(offset, "offset column")), None
+    return named, Chunk(X, y, weights, offset)
+
+
+def _with_constants(given: Chunk, chunk: Chunk) -> Chunk:
+    """A stream's chunk, with the weights or offset that were given as one number for all rows."""
+    return Chunk(
+        chunk.X,
+        *(own if all_ is None else all_ for all_, own in zip(given[1:], chunk[1:], strict=True)),
+    )
+
+
+def _streamed(source: Source, given: Chunk, remedy: str) -> Source:
+    for name in Chunk._fields[1:]:
+        value = getattr(given, name)
+        if value is not None and (name == "y" or _is_name(value) or not np.isscalar(value)):
+            raise TypeError(f"{name} cannot be given apart from streamed rows: {remedy}")
+    return source.transformed(functools.partial(_with_constants, given))
+
+
+def _array_batch(features: list[int], chunk: Chunk) -> Batch:
+    """`features` holds the width that all chunks must have, once one has been seen."""
+    batch = make_batch(*chunk)
+    if batch.rows:
+        features[:] = features or [batch.X.shape[1], batch.targets]
+        if features != [batch.X.shape[1], batch.targets]:
+            raise ValueError(
+                f"a chunk has {batch.X.shape[1]} features and {batch.targets} targets, but the "
+                f"first has {features[0]} and {features[1]}"
+            )
+    return batch
+
+
+def _raw(data: Chunk) -> Source:
+    if is_dask(data.X):
+        from fastgd.data.cluster import Cluster
+
+        return Cluster(data)
+    return Memory(data)
+
+
+def open_data(
+    data: Chunk,
+    options: dict[str, Any],
+    stack: contextlib.ExitStack,
+    known: Schema | None = None,
+    drop_first: bool = False,
+) -> Opened:
+    """Open X with its y, weights and offset, for as long as `stack` lasts.
+
+    A table's features are those of `known`, or else are worked out from the table and `options`.
+    """
+    X = data.X
+    if type(X) is np.ndarray and not options and not any(map(_is_name, data)):
+        return Opened(Memory(make_batch(*data)))
+    allowed = TABLE_OPTIONS if known is None else ("missing", "unknown")
+    files = stream = prototype = None
+    if is_path(X):
+        _refuse_options(options, (*allowed, *CSV_OPTIONS))
+        files = Files(X, options, _text_columns(known), stack)
+        prototype = files.prototype
+    elif isinstance(X, Chunks):
+        stream = chunk_stream(X)
+        prototype = stream.first().X
+    else:
+        prototype = X._meta if is_dask(X) else X
+    if not is_frame(prototype):
+        _refuse_options(options, ())
+        if stream:
+            source = _streamed(stream, data, "put it in each chunk")
+            return Opened(source.transformed(functools.partial(_array_batch, [])))
+        if names := [value for value in data[1:] if _is_name(value)]:
+            raise TypeError(f"{names[0]!r} names a column, but X is not a data frame or a file")
+        if is_dask(X):
+            return Opened(_raw(data).transformed(functools.partial(_array_batch, [])))
+        return Opened(Memory(make_batch(*data)))
+
+    from fastgd.data.tables.frames import Frame, table_batch
+    from fastgd.data.tables.roles import apply_schema, infer_schema
+
+    if not files:
+        _refuse_options(options, allowed)
+    if known and known.offset and data.offset is None:
+        data = data._replace(offset=known.offset)
+    roles, rest = _split_roles(data, prototype)
+    whole = (
+        _streamed(stream, rest, "put it in each chunk") if stream else None if files else _raw(rest)
+    )
+
+    def read(columns: list[str]) -> Source:
+        return whole or _streamed(files.read(columns), rest, "name its column")  # type: ignore[union-attr]
+
+    roles = dataclasses.replace(roles, drop_first=drop_first)
+    if known is BY_POSITION:
+        columns = [name for name in Frame(prototype).names.all if name not in roles.columns]
+        known = dataclasses.replace(known, numeric=tuple(columns))
+    if known:
+        schema = apply_schema(known, roles, options)
+    else:
+        schema = infer_schema(Frame(prototype), read, roles, options)
+    source = read(schema.columns).transformed(functools.partial(table_batch, schema))
+    return Opened(source, schema, bool(files and files.untyped))
+
+
+def _text_columns(known: Schema | None) -> list[str]:
+    """Columns that must be read as text even if this file's values all look like numbers."""
+    return (
+        []
+        if known is None
+        else [n for n, levels in known.levels.items() if not are_numbers(levels)]
+    )

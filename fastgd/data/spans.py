@@ -1,0 +1,22 @@
+"""How rows are split between calls to a kernel. Only the data's shape decides, never the threads."""
+
+#: The least work that is worth a hand-off to another thread, as bytes read.
+_LEAST_BYTES = 2 << 20
+#: The most work in one call: Ctrl-C has to wait for it, and temporaries grow with it.
+_MOST_BYTES = 16 << 20
+_USUAL_COUNT = 32
+_ALIGNMENT = 16
+
+
+def split_rows(
+    rows: int, row_bytes: float, result_bytes: float = 0, most_bytes: int = _MOST_BYTES
+) -> list[tuple[int, int]]:
+    """Even ranges of rows. Each yields `result_bytes` of sums, which its rows should outweigh."""
+    total = rows * row_bytes
+    if total < 1.5 * _LEAST_BYTES:
+        return [(0, rows)]
+    size = max(min(max(total / _USUAL_COUNT, _LEAST_BYTES), most_bytes), 8 * result_bytes)
+    count = 2 * max(1, round(total / size / 2))  # an even count shares out well
+    step = -(-rows // count)
+    step += -step % _ALIGNMENT if step > _ALIGNMENT else 0
+    return [(start, min(start + step, rows)) for start in range(0, rows, step)]

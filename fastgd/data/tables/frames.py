@@ -1,0 +1,226 @@
+"""Reading the columns of a pandas, Polars or PyArrow table, through Narwhals."""
+
+import dataclasses
+from collections import Counter
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from fastgd.data.arrays import as_array
+from fastgd.data.batch import Batch, make_batch
+from fastgd.data.matrix import DenseMatrix, Matrix
+from fastgd.data.source import Chunk
+from fastgd.data.tables import text
+from fastgd.data.tables.matrix import Codes, Pieces, TableMatrix, missing_cell
+from fastgd.data.tables.schema import Names, Schema
+from fastgd.errors import BadRow, listing
+
+_MISSING, _UNKNOWN = -2, -3
+
+
+def is_number(dtype: Any) -> bool:
+    return bool(dtype.is_numeric() or dtype == nw.Boolean)
+
+
+class Frame:
+    """A native table, with its columns looked up by name."""
+
+    def __init__(self, native: Any) -> None:
+        if hasattr(native, "collect_schema") and not hasattr(type(native), "shape"):
+            raise TypeError("X is a lazy frame: collect() it, or pass the path of its file")
+        self.names = Names(
+            native.column_names
+            if hasattr(native, "schema") and hasattr(native, "num_rows")
+            else native.columns
+        )
+        if hasattr(type(native), "from_struct_array") and not hasattr(native, "combine_chunks"):
+            native = nw.dependencies.get_pyarrow().Table.from_batches([native])
+        self._frame = nw.from_native(native, eager_only=True)
+        self.rows = len(self._frame)
+
+    def column(self, name: str, role: str = "feature") -> Any:
+        series = self._frame.get_column(self.names.native[self.names.find(name, role)])
+        if series.dtype == nw.Object and series.implementation.is_pandas_like():
+            return nw.from_native(series.to_native().convert_dtypes(), series_only=True)
+        return series
+
+    def numbers(self, name: str, role: str = "feature") -> np.ndarray | Pieces:
+        """A numeric column, with NaN for what is missing. It is not copied where it need not be."""
+        series = self.column(name, role)
+        if not is_number(series.dtype):
+            return _text_as_numbers(name, series)
+        native = series.to_native()
+        chunks = (
+            native.get_chunks() if hasattr(native, "n_chunks") else getattr(native, "chunks", ())
+        )
+        if len(chunks) < 2:
+            return _numeric_array(series)
+        if hasattr(native, "num_chunks"):
+            chunks = [nw.dependencies.get_pyarrow().chunked_array([chunk]) for chunk in chunks]
+        return Pieces([_numeric_array(nw.from_native(chunk, series_only=True)) for chunk in chunks])
+
+    def target(self, name: str) -> np.ndarray:
+        series = self.column(name, "target")
+        if is_number(series.dtype):
+            return _numeric_array(series)
+        if series.dtype.is_temporal():
+            raise TypeError(f"the target {name!r} holds dates or times: turn it into numbers")
+        labels = np.array(series.to_numpy(), object)
+        labels[
+            series.is_null().to_numpy() | (_as_text(series) == "").fill_null(False).to_numpy()
+        ] = None
+        return labels
+
+
+def _numeric_array(series: Any) -> np.ndarray:
+    array = series.to_numpy()
+    return np.asarray(array if array.dtype.kind in "biuf" else series.cast(nw.Float64).to_numpy())
+
+
+def _as_text(series: Any) -> Any:
+    return series if series.dtype == nw.String else series.cast(nw.String)
+
+
+def _looked_up(series: Any, table: dict[Any, Any], absent: Any, dtype: Any) -> np.ndarray:
+    if not table:
+        return np.full(len(series), absent)
+    found = series.replace_strict(table, default=absent, return_dtype=dtype)
+    return np.asarray(found.fill_null(absent).to_numpy())
+
+
+def _text_as_numbers(name: str, series: Any) -> np.ndarray:
+    """Text may stand for numbers only if it is true, false or empty."""
+    series = _as_text(series)
+    found = [value for value in series.drop_nulls().unique().to_list() if value]
+    if not text.is_truth(found):
+        raise text.number_as_text(name, sorted(found))
+    truth = {value: text.TRUTH[value.casefold()] for value in found}
+    return _looked_up(series, truth, np.nan, nw.Float64)
+
+
+def _level_values(series: Any) -> Any:
+    return (
+        series.cast(nw.Float64)
+        if series.dtype == nw.Boolean
+        else series
+        if is_number(series.dtype)
+        else _as_text(series)
+    )
+
+
+def _is_present(value: Any) -> bool:
+    return value not in (None, "") and value == value
+
+
+def _codes(series: Any, levels: tuple[str, ...]) -> np.ndarray:
+    series, place = _level_values(series), {level: code for code, level in enumerate(levels)}
+    found = filter(_is_present, series.drop_nulls().unique().to_list())
+    codes = {value: place.get(text.level_name(value), _UNKNOWN) for value in found}
+    return _looked_up(series, codes, _MISSING, nw.Int32)
+
+
+def _gaps(values: np.ndarray) -> np.ndarray:
+    """Which rows of a column or columns have a missing value."""
+    if values.dtype.kind == "O":
+        gaps = np.frompyfunc(lambda v: v is None or (v == v) is not True, 1, 1)(values).astype(bool)
+    else:
+        gaps = values != values
+    return np.asarray(gaps.any(axis=1) if gaps.ndim > 1 else gaps)
+
+
+def _roles(schema: Schema, frame: Frame, chunk: Chunk) -> list[Any]:
+    """y, weights and offset, from the columns that the schema names or else from the chunk."""
+    y, weights, offset = chunk[1:]
+    if schema.target:
+        targets = [frame.target(name) for name in schema.target]
+        y = targets[0] if len(targets) == 1 else np.column_stack(targets)
+    if schema.weights:
+        weights = frame.numbers(schema.weights, "weights column")[:]
+    if schema.offset:
+        offset = frame.numbers(schema.offset, "offset column")[:]
+    roles = {"y": y, "weights": weights, "offset": offset}
+    arrays = {role: None if v is None else as_array(v, role) for role, v in roles.items()}
+    for role, array in arrays.items():
+        if array is not None and array.ndim and len(array) != frame.rows:
+            raise ValueError(f"{role} has shape {array.shape}, but X has {frame.rows} rows")
+    return list(arrays.values())
+
+
+def _incomplete(rows: int, columns: list[Any]) -> np.ndarray:
+    gaps = np.zeros(rows, bool)
+    for column in columns:
+        if column is not None and column.dtype.kind in "fO" and getattr(column, "ndim", 1):
+            gaps |= _gaps(column[:])
+    return gaps
+
+
+def count_levels(schema: Schema, chunk: Chunk) -> dict[str, Counter[str]]:
+    """How often each value occurs in the columns of `schema.levels`, in the rows that are kept."""
+    frame = Frame(chunk.X)
+    columns = {name: _level_values(frame.column(name)) for name in schema.levels}
+    if schema.missing == "drop":
+        numeric = [frame.numbers(name) for name in schema.numeric]
+        gaps = _incomplete(frame.rows, numeric + _roles(schema, frame, chunk))
+        for series in columns.values():
+            gaps |= _codes(series, ()) == _MISSING
+        columns = {name: series[np.flatnonzero(~gaps)] for name, series in columns.items()}
+    counts = {}
+    for name, series in columns.items():
+        tally = series.drop_nulls().alias("value").value_counts().rows()
+        counts[name] = Counter({text.level_name(v): n for v, n in tally if _is_present(v)})
+    return counts
+
+
+def _as_one_array(columns: list[Any]) -> Matrix | None:
+    """The row-major array that the columns are views of, as in a frame made without a copy."""
+    if len(columns) < 2 or not all(isinstance(column, np.ndarray) for column in columns):
+        return None
+    first = columns[0]
+    if first.flags.forc or any(
+        (c.dtype, c.strides) != (first.dtype, first.strides) for c in columns
+    ):
+        return None
+    if (np.diff([column.ctypes.data for column in columns]) != first.itemsize).any():
+        return None
+    shape, strides = (len(first), len(columns)), (first.strides[0], first.itemsize)
+    return DenseMatrix(np.lib.stride_tricks.as_strided(first, shape, strides, writeable=False))
+
+
+def table_batch(schema: Schema, chunk: Chunk) -> Batch:
+    """A table's rows as a batch."""
+    frame = Frame(chunk.X)
+    numeric = [frame.numbers(name) for name in schema.numeric]
+    roles, codes = _roles(schema, frame, chunk), []
+    dropping = schema.missing == "drop"
+    gaps = _incomplete(frame.rows, numeric + roles if dropping else [])
+    coded = {name: _codes(frame.column(name), levels) for name, levels in schema.levels.items()}
+    for name, values in coded.items():
+        gaps |= values == _MISSING
+        if not dropping and gaps.any():
+            raise missing_cell(name, np.nan, int(gaps.argmax()))
+    for name, values in coded.items():
+        levels = schema.levels[name]
+        if schema.unknown == "error" and (new := (values == _UNKNOWN) & ~gaps).any():
+            row = int(new.argmax())
+            raise BadRow(
+                f"at {{row}}, column {name!r} has the new level {frame.column(name).to_list()[row]!r}"
+                f'; the model knows {listing(levels)}. With unknown="zero" it contributes nothing.',
+                row,
+            )
+        codes.append(Codes(values - schema.drop_first, len(levels) - schema.drop_first))
+    for name, values in zip(
+        (*schema.target[:1], schema.weights, schema.offset),
+        roles if schema.target else roles[1:],
+        strict=True,
+    ):
+        if name and not dropping and (empty := _gaps(values)).any():
+            raise missing_cell(name, np.nan, int(empty.argmax()))
+    kept = np.flatnonzero(~gaps) if gaps.any() else None
+    matrix: Matrix = TableMatrix(schema.numeric, numeric, codes, frame.rows, kept)
+    if kept is None:
+        if not codes and (joined := _as_one_array(numeric)):
+            joined.bad_cell, matrix = matrix.bad_cell, joined  # type: ignore[method-assign]
+        return make_batch(matrix, *roles)
+    batch = make_batch(matrix, *(v[kept] if v is not None and v.ndim else v for v in roles))
+    return dataclasses.replace(batch, kept=kept, dropped=frame.rows - len(kept))

@@ -1,0 +1,160 @@
+"""The fused loop: scores, loss and gradient of a block of rows, in one read of X.
+
+`theta` is (outputs, 1 + features) with the intercept first, and y is (targets, rows).
+Absent weights and offsets are empty arrays; an absent shift is None.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import intp
+
+from fastgd.kernels.block import (
+    FIRST_VISIT,
+    ONLY_VISIT,
+    SECOND_VISIT,
+    add_column_sums,
+    add_scores,
+    block_rows,
+    copy,
+    fill,
+    total,
+)
+from fastgd.kernels.registers import LANES
+from fastgd.losses.workspace import (
+    BLOCK,
+    CURVATURE,
+    SCORE,
+    SLOPE,
+    TARGET,
+    VALUE,
+    apply_loss,
+    fields_of,
+)
+from fastgd.runtime.jit import helper, kernel
+
+#: The columns of the sums of one output: its cost, then its gradient, then room for a vector.
+COST, GRADIENT, EXTRA_COLUMNS = 0, 1, 2 + LANES
+
+
+@helper
+def load_targets(
+    workspace: Any, outputs: int, y: Any, weights: Any, start: int, count: int
+) -> None:
+    fill(workspace, count, 0.0 if weights.size else 1.0, weights, start)
+    for output in range(outputs):
+        target = y[min(output, y.shape[0] - 1)]
+        fill(workspace[fields_of(output) + TARGET :], count, 0.0, target, start)
+
+
+@helper
+def add_block(
+    rows: Any,
+    shift: Any,
+    theta: Any,
+    loss: Any,
+    block: Any,
+    workspace: Any,
+    sums: Any,
+    sloped: bool,
+) -> None:
+    """Add the cost of one block of `rows` to `sums`, and its gradient if `sloped`."""
+    X, y, weights, offset = rows
+    start, count, outputs = block[0], block[1] - block[0], theta.shape[0]
+    load_targets(workspace, outputs, y, weights, start, count)
+    visit = intp(FIRST_VISIT if sloped else ONLY_VISIT)
+    for output in range(outputs):
+        scores = workspace[fields_of(output) + SCORE :]
+        fill(scores, count, theta[output, 0], offset, start)
+        add_scores((X, shift, None), block, theta[output][1:], scores, visit)
+    apply_loss(loss[0], loss[1], workspace, count, outputs)
+    visit = intp(SECOND_VISIT)
+    for output in range(outputs):
+        sums[output, COST] += total(workspace[fields_of(output) + VALUE :], count)
+        if sloped:
+            slopes = workspace[fields_of(output) + SLOPE :]
+            sums[output, GRADIENT] += total(slopes, count)
+            add_column_sums((X, shift, None), block, slopes, sums[output][GRADIENT + 1 :], visit)
+
+
+@kernel
+def cost_sums(
+    X: Any,
+    y: Any,
+    weights: Any,
+    offset: Any,
+    shift: Any,
+    theta: Any,
+    loss_address: int,
+    loss_parameter: float,
+    sloped: bool,
+) -> Any:
+    """The weighted sums of the loss and, if `sloped`, its gradient: a row for each output."""
+    outputs, step = theta.shape[0], block_rows(X)
+    workspace = np.empty(fields_of(outputs))
+    sums = np.zeros((outputs, X.columns + EXTRA_COLUMNS if sloped else 1))
+    rows, loss = (X, y, weights, offset), (loss_address, loss_parameter)
+    for start in range(0, X.rows, step):
+        block = start, min(start + step, X.rows), start + step
+        add_block(rows, shift, theta, loss, block, workspace, sums, sloped)
+    return sums
+
+
+@kernel
+def finish(sums: Any, theta: Any, weight: float, strengths: Any, intercept: bool) -> None:
+    """Turn sums into J: divide by the total weight, and add the penalties l1 and l2 in `strengths`."""
+    sloped = sums.shape[1] > 1
+    for output in range(theta.shape[0]):
+        penalty = 0.0
+        for j in range(theta.shape[1]):
+            pull = strengths[1, j] * theta[output, j]
+            penalty += strengths[0, j] * abs(theta[output, j]) + 0.5 * pull * theta[output, j]
+            if sloped:
+                sums[output, GRADIENT + j] = sums[output, GRADIENT + j] / weight + pull
+        sums[output, COST] = sums[output, COST] / weight + penalty
+        if sloped and not intercept:
+            sums[output, GRADIENT] = 0.0
+
+
+@kernel
+def objective(
+    X: Any,
+    y: Any,
+    weights: Any,
+    offset: Any,
+    loss_address: int,
+    loss_parameter: float,
+    weight: float,
+    strengths: Any,
+    intercept: bool,
+    given: Any,
+) -> Any:
+    """J and its gradient, for one output and a flat theta that has an intercept only if asked."""
+    theta, first = np.zeros((1, 1 + X.columns)), 0 if intercept else 1
+    for j in range(given.size):
+        theta[0, first + j] = given[j]
+    sums = cost_sums(
+        X, y, weights, offset, None, theta, loss_address, loss_parameter, given.size > 0
+    )
+    finish(sums, theta, weight, strengths, intercept)
+    return sums[0, COST], sums[0][GRADIENT + first : GRADIENT + theta.shape[1]]
+
+
+@kernel
+def row_terms(y: Any, weights: Any, scores: Any, loss_address: int, loss_parameter: float) -> Any:
+    """Each row's weighted value, slope and curvature, then what the loss left of its score.
+
+    `scores` is (outputs, rows), and the result (4, outputs, rows).
+    """
+    outputs, rows = scores.shape
+    workspace, terms = np.empty(fields_of(outputs)), np.empty((4, outputs, rows))
+    for start in range(0, rows, BLOCK):
+        count = min(BLOCK, rows - start)
+        load_targets(workspace, outputs, y, weights, start, count)
+        for output in range(outputs):
+            fill(workspace[fields_of(output) + SCORE :], count, 0.0, scores[output], start)
+        apply_loss(loss_address, loss_parameter, workspace, count, outputs)
+        for output in range(outputs):
+            for term, field in enumerate((VALUE, SLOPE, CURVATURE, SCORE)):
+                copy(workspace[fields_of(output) + field :], count, terms[term, output][start:])
+    return terms

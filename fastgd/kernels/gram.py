@@ -1,0 +1,119 @@
+"""Weighted Gram matrices of [X - shift | extras - centres | ones], upper triangle only."""
+
+from typing import Any
+
+import numpy as np
+
+from fastgd.kernels.block import sparse_cell
+from fastgd.kernels.memory import line, lines, load, store
+from fastgd.kernels.registers import LANES, square, zeros_for
+from fastgd.kernels.tile import (
+    aligned_zeros,
+    lanes_of,
+    pack,
+    panel_index,
+    round_up,
+    strip_width,
+    tile,
+    upcoming,
+)
+from fastgd.runtime.jit import helper, kernel
+
+# Deep enough to hide the tile's visit to the result; a strip still fits the first-level cache.
+_DEPTH = 128
+
+
+@helper
+def _pack_column(values: Any, centre: float, count: int, panel: Any, strip: int) -> None:
+    for row in range(count):
+        panel[np.uintp(row * strip)] = values[row] - centre
+
+
+@helper
+def _weigh(panel: Any, weights: Any, count: int, strip: int, weighted: Any) -> None:
+    like, lanes = zeros_for(panel, 1), lanes_of(panel)
+    for base in range(0, panel.size, _DEPTH * strip):
+        for row in range(count):
+            for at in range(base + row * strip, base + (row + 1) * strip, lanes):
+                store(line(weighted), load(like, line(panel), at, lanes) * weights[row], at, lanes)
+
+
+@helper
+def _add_upper(left: Any, right: Any, count: int, size: int, out: Any, X: Any, row: int) -> None:
+    """out += left.T @ right on and above the diagonal, while X is fetched from `row` on."""
+    strip, lanes = strip_width(right, size), lanes_of(right)
+    shape, padded, last_row = (_DEPTH, strip), round_up(size, lanes), row + _DEPTH
+    rows_fetched = max(1, count * 64 // max(1, X.columns * X.values.itemsize))
+    for begin in range(0, padded, strip):
+        end = min(begin + strip, padded)
+        for top in range(0, min(end, size), LANES):
+            column = max(begin, top - top % lanes)
+            A = lines(square(), left, panel_index(shape, 0, top), 1, LANES), strip
+            B = right, panel_index(shape, 0, column), strip
+            C = lines(square(), out, top * padded + column, padded, LANES)
+            start, step = upcoming(X, row)
+            tile(A, B, count, C, end - column, True, (start, step if row < last_row else 0))
+            row = min(row + rows_fetched, last_row)
+
+
+@kernel
+def dense_gram(
+    X: Any, shift: Any, weights: Any, extras: Any, centres: Any, ones: bool, like: Any
+) -> Any:
+    """`extras` is (columns, rows). The arithmetic is in the dtype of `like`; the result is padded."""
+    size = X.columns + extras.shape[0] + ones
+    strip, padded = strip_width(like, size), round_up(size, lanes_of(like))
+    shape = _DEPTH, strip
+    panel = aligned_zeros(round_up(size, strip) * _DEPTH, like)
+    weighted = aligned_zeros(panel.size, like) if weights.size else panel
+    out = aligned_zeros(padded * padded, like)
+    for start in range(0, X.rows, _DEPTH):
+        count = min(_DEPTH, X.rows - start)
+        pack((X, shift, None), (start, start + count), (np.intp(0), X.columns), panel, shape)
+        for extra in range(extras.shape[0]):
+            target = panel[panel_index(shape, 0, X.columns + extra) :]
+            _pack_column(extras[extra][start:], centres[extra], count, target, strip)
+        if ones:
+            target = panel[panel_index(shape, 0, size - 1) :]
+            for row in range(count):
+                target[np.uintp(row * strip)] = 1.0
+        if weights.size:
+            _weigh(panel, weights[start:], count, strip, weighted)
+        _add_upper(weighted, panel, count, size, out, X, start + count)
+    return out
+
+
+@kernel
+def sparse_gram(X: Any, shift: Any, weights: Any, extras: Any, centres: Any, ones: bool) -> Any:
+    """As `dense_gram`, in float64, at the cost of the square of each row's stored cells."""
+    size = X.columns + extras.shape[0] + ones
+    out = np.zeros(size * size)
+    where, values, side = np.empty(size, np.uintp), np.empty(size), np.uintp(size)
+    for row in range(X.rows):
+        count = 0
+        for entry in range(X.starts[row], X.starts[row + 1]):
+            where[count], values[count] = X.indices[entry], sparse_cell(X, shift, None, entry)
+            count += 1
+        for extra in range(size - X.columns):
+            where[count] = X.columns + extra
+            values[count] = extras[extra, row] - centres[extra] if extra < len(extras) else 1.0
+            count += 1
+        for a in range(count):
+            weighted = values[a] * weights[row] if weights.size else values[a]
+            for b in range(np.uintp(a), np.uintp(count)):
+                low, high = min(where[a], where[b]), max(where[a], where[b])
+                out[low * side + high] += weighted * values[b]
+    return out
+
+
+@kernel
+def mirrored(upper: Any, size: int, ones: bool) -> Any:
+    """The whole symmetric matrix from a flat upper triangle, with the column of `ones` first."""
+    padded, out = int(np.sqrt(upper.size)), np.empty((size, size))
+    for top in range(0, size, 32):  # in bands, so that the transposed writes stay in cache
+        for b in range(top, size):
+            j = 0 if ones and b == size - 1 else b + ones
+            for a in range(top, min(top + 32, b + 1)):
+                i = 0 if ones and a == size - 1 else a + ones
+                out[i, j] = out[j, i] = upper[a * padded + b]
+    return out

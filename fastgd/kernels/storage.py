@@ -1,0 +1,91 @@
+"""The three ways in which a kernel sees a matrix. The arrays in them are flat and read-only."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Rows(NamedTuple):
+    """Cell (i, j) is `values[i * stride + j]`."""
+
+    values: np.ndarray
+    stride: int
+    rows: int
+    columns: int
+
+
+class Columns(NamedTuple):
+    """Cell (i, j) is `values[first + j * stride + i]`.
+
+    Where each column is a buffer of its own, as in a data frame, `addresses[j]` takes the place
+    of `values[j * stride]`, and `values` only gives the dtype.
+    """
+
+    values: np.ndarray
+    stride: int
+    rows: int
+    columns: int
+    first: int
+    addresses: np.ndarray
+
+
+class Sparse(NamedTuple):
+    """Compressed rows. Indices are unsigned, which spares the kernels a test for negatives."""
+
+    values: np.ndarray
+    indices: np.ndarray
+    starts: np.ndarray
+    rows: int
+    columns: int
+
+
+Storage = Rows | Columns | Sparse
+
+
+def is_a(numba_type: Any, storage: type) -> bool:
+    """Whether the Numba type of an argument is that of `storage`."""
+    return bool(numba_type.instance_class is storage)
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """A read-only view, so that a kernel compiles once for writable and read-only data alike."""
+    view = array.view(np.ndarray)
+    view.setflags(write=False)
+    return view
+
+
+#: Stands for an absent shift, offset or set of weights.
+NOTHING = read_only(np.empty(0))
+NO_ADDRESSES = read_only(np.empty(0, np.intp))
+
+
+class _Addresses(np.ndarray):
+    """Addresses that keep alive the arrays which they point into."""
+
+    owners: Any
+
+
+def held_addresses(addresses: Any, owners: Any) -> np.ndarray:
+    held = np.array(addresses, np.intp).view(_Addresses).copy()
+    held.owners = owners
+    return read_only(held)
+
+
+def select_columns(X: Storage, columns: np.ndarray) -> Storage:
+    """Some of the columns of X, in rising order."""
+    if isinstance(X, Rows):
+        strides = X.stride * X.values.itemsize, X.values.itemsize
+        cells = np.lib.stride_tricks.as_strided(X.values, (X.rows, X.columns), strides)[:, columns]
+        return Rows(read_only(cells.ravel()), len(columns), X.rows, len(columns))
+    if isinstance(X, Columns):
+        strided = X.values.ctypes.data + columns * X.stride * X.values.itemsize
+        addresses = held_addresses(X.addresses[columns] if X.addresses.size else strided, X)
+        return X._replace(columns=len(columns), addresses=addresses)
+    place = np.full(X.columns, len(columns), X.indices.dtype)
+    place[columns] = np.arange(len(columns))
+    stored = slice(X.starts[0], X.starts[-1])
+    indices = place[X.indices[stored]]
+    kept = np.flatnonzero(indices < len(columns))
+    starts = np.searchsorted(kept, (X.starts - X.starts[0]).astype(np.intp)).astype(place.dtype)
+    arrays = map(read_only, (X.values[stored][kept], indices[kept], starts))
+    return Sparse(*arrays, X.rows, len(columns))  # type: ignore[call-arg, arg-type]

@@ -1,0 +1,140 @@
+"""The register tile under every matrix-matrix product, and the packing that feeds it.
+
+A *panel* is a block of a matrix cut into strips as wide as the tile: (strips, depth, strip), flat.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fastgd.kernels.dense import cells, line_shifts, matrix_lines
+from fastgd.kernels.memory import line, lines, load, prefetch, spread, store
+from fastgd.kernels.registers import (
+    LANES,
+    TILE_VECTORS,
+    multiply_add,
+    square,
+    transposed,
+    width,
+    zeros_for,
+)
+from fastgd.kernels.storage import Rows, is_a
+from fastgd.runtime.jit import by_type, helper, inlined, kernel
+
+
+@inlined
+def lanes_of(array: Any) -> int:
+    """How many of an array's values make a vector."""
+    return width(zeros_for(array, 1))
+
+
+@inlined
+def round_up(count: int, multiple: int) -> int:
+    return (count + multiple - 1) // multiple * multiple
+
+
+@inlined
+def strip_width(array: Any, columns: int) -> int:
+    return min(TILE_VECTORS * lanes_of(array), round_up(columns, lanes_of(array)))
+
+
+@kernel
+def aligned_zeros(size: int, like: Any) -> Any:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    spare = np.zeros(size + 64 // like.itemsize, like.dtype)
+    skip = -np.intp(spare.ctypes.data) % 64 // like.itemsize
+    return spare[skip : skip + size]
+
+
+@inlined
+def panel_index(shape: Any, row: int, column: int) -> int:
+    """Where a cell lies in a panel whose `shape` is (depth, strip)."""
+    depth, strip = shape
+    return (column // strip * depth + row) * strip + column % strip
+
+
+@inlined
+def _finish(sums: Any, C: Any, at: int, count: int, add: bool) -> None:
+    store(C, sums + load(sums, C, at, count) if add else sums, at, count)
+
+
+@inlined
+def _tile(
+    vectors: int, A: Any, B: Any, depth: int, C: Any, count: int, add: bool, ahead: Any
+) -> None:
+    (a_lines, a_step), (panel, b_at, b_step) = A, B
+    left = middle = right = zeros_for(panel, LANES)
+    lanes, b_line = width(left), lines(zeros_for(panel, 1), panel, b_at, 0, 1)
+    for level in range(depth):
+        a, at = spread(left, a_lines, level * a_step), level * b_step
+        prefetch(ahead[0], level * ahead[1], 0, 1)
+        left = multiply_add(a, load(left, b_line, at, lanes), left)
+        if vectors > 1:
+            middle = multiply_add(a, load(left, b_line, at + lanes, lanes), middle)
+        if vectors > 2:
+            right = multiply_add(a, load(left, b_line, at + 2 * lanes, lanes), right)
+    _finish(left, C, 0, count, add)
+    if vectors > 1:
+        _finish(middle, C, lanes, count - lanes, add)
+    if vectors > 2:
+        _finish(right, C, 2 * lanes, count - 2 * lanes, add)
+
+
+@helper
+def tile(A: Any, B: Any, depth: int, C: Any, count: int, add: bool, ahead: Any) -> None:
+    """Set the first `count` values of the LANES lines C to A @ B, or `add` it to them.
+
+    A is (lines, step along the depth), and B is (panel, start, step). Meanwhile the memory at
+    `ahead`, which is (line, step), is fetched for the caller's later use.
+    """
+    lanes = lanes_of(B[0])
+    if TILE_VECTORS > 2 and count > 2 * lanes:
+        _tile(3, A, B, depth, C, count, add, ahead)
+    elif TILE_VECTORS > 1 and count > lanes:
+        _tile(2, A, B, depth, C, count, add, ahead)
+    else:
+        _tile(1, A, B, depth, C, count, add, ahead)
+
+
+@by_type
+def pack(view: Any, rows: Any, columns: Any, panel: Any, shape: Any) -> Any:
+    """Copy the ranges `rows` and `columns` of a dense view to a panel. Padding is arbitrary."""
+
+    def of_rows(view: Any, rows: Any, columns: Any, panel: Any, shape: Any) -> None:
+        (first, last), (begin, end), (depth, strip) = rows, columns, shape
+        for row in range(first, last, LANES):
+            height = min(LANES, last - row)
+            source = matrix_lines(square(), view[0], row, height)
+            target = lines(square(), panel, (row - first) * strip, strip, height)
+            base = 0
+            for left in range(begin, end, strip):
+                for at in range(left, min(left + strip, end), LANES):
+                    values = cells(view, source, square(), at, end - at)
+                    store(target, values, base + at - left, LANES)
+                base += depth * strip
+
+    def of_columns(view: Any, rows: Any, columns: Any, panel: Any, shape: Any) -> None:
+        (first, last), (begin, end), strip = rows, columns, shape[1]
+        for column in range(begin, end, LANES):
+            height = min(LANES, end - column)
+            source = matrix_lines(square(), view[0], column, height)
+            shifts = line_shifts(square(), view, column, height)
+            base = panel_index(shape, 0, column - begin)
+            for at in range(first, last, LANES):
+                prefetch(source, at + last - first, 0, 1)
+                values = transposed(cells(view, source, shifts, at, last - at))
+                target = lines(square(), panel, base + (at - first) * strip, strip, last - at)
+                store(target, values, 0, LANES)
+
+    return of_rows if is_a(view[0], Rows) else of_columns
+
+
+@by_type
+def upcoming(X: Any, row: Any) -> Any:
+    """A tile's `ahead` that walks on from `row`. It stands still unless rows follow each other."""
+
+    def of_rows(X: Any, row: Any) -> Any:
+        start = lines(zeros_for(X.values, 1), X.values, row * X.stride, 0, 1)
+        return start, 64 // X.values.itemsize if X.stride == X.columns else 0
+
+    return of_rows if is_a(X, Rows) else lambda X, row: (line(X.values), 0)

@@ -1,0 +1,1 @@
+"""Losses: the value, slope and curvature of a score. They never see X."""

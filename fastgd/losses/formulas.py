@@ -1,0 +1,113 @@
+"""The built-in losses. Each maps (y, z, parameter) to the value, slope and curvature in z."""
+
+from typing import Any
+
+from fastgd.losses.elementary import exp, exp_and_excess, log, log1p_of_fraction
+from fastgd.losses.workspace import CURVATURE, SCORE, SLOPE, TARGET, VALUE, fields_of
+from fastgd.runtime.jit import formula
+
+Terms = tuple[float, float, float]
+
+
+def squared(y: float, z: float, _: float) -> Terms:
+    residual = z - y
+    return 0.5 * residual * residual, residual, 1.0
+
+
+def huber(y: float, z: float, delta: float) -> Terms:
+    residual = z - y
+    slope = delta if residual > delta else (-delta if residual < -delta else residual)
+    return slope * (residual - 0.5 * slope), slope, 1.0 if slope == residual else 0.0
+
+
+def logistic(y: float, z: float, _: float) -> Terms:
+    # All in terms of the less likely class, whose small probability keeps its digits.
+    odds = exp(-abs(z))
+    likely = 1.0 / (1.0 + odds)
+    unlikely, seen = odds * likely, 1.0 - y if z > 0.0 else y
+    slope = seen - unlikely if z > 0.0 else unlikely - seen
+    return log1p_of_fraction(odds) + seen * abs(z), slope, unlikely * likely
+
+
+# The deviances work on t = log(mean / y), in which they do not cancel near a perfect fit.
+
+
+def poisson(y: float, z: float, _: float) -> Terms:
+    unit = y if y > 0.0 else 1.0
+    ratio, excess = exp_and_excess(z - log(unit))
+    mean = unit * ratio
+    return y * excess if y > 0.0 else mean, mean - y, mean
+
+
+def gamma(y: float, z: float, _: float) -> Terms:
+    ratio, excess = exp_and_excess(log(y) - z)
+    return excess, 1.0 - ratio, ratio
+
+
+def tweedie(y: float, z: float, power: float) -> Terms:
+    one, two = 1.0 - power, 2.0 - power
+    log_unit = log(y if y > 0.0 else 1.0)
+    size = exp(two * log_unit)
+    up, up_excess = exp_and_excess(two * (z - log_unit))
+    down, down_excess = exp_and_excess(one * (z - log_unit))
+    up, down = size * up, size * down if y > 0.0 else (y * down if y < 0.0 else 0.0)
+    value = size * (up_excess / two - down_excess / one) if y > 0.0 else up / two - down / one
+    return value, up - down, two * up - one * down
+
+
+def tweedie_identity(y: float, z: float, power: float) -> Terms:
+    """Tweedie's deviance where the score is the mean itself, as scikit-learn offers it."""
+    log_mean = log(z)
+    value, slope, curvature = (
+        _poisson(y, log_mean, power)
+        if power == 1.0
+        else (_gamma(y, log_mean, power) if power == 2.0 else _tweedie(y, log_mean, power))
+    )
+    return value, slope / z, (curvature - slope) / (z * z)
+
+
+_poisson, _gamma, _tweedie = formula(poisson), formula(gamma), formula(tweedie)
+
+
+def softmax_block(_: float, work: Any, rows: int, classes: int) -> None:
+    """The log loss of three or more classes, on a whole block since it couples the outputs.
+
+    The cost goes to the first output, and each score is replaced by its probability.
+    """
+    first, second = fields_of(0), fields_of(1)
+    label, value = first + TARGET, first + VALUE
+    # Fields that no class needs hold each row's running results.
+    top, own, others = second + TARGET, second + VALUE, fields_of(2) + TARGET
+    for i in range(rows):
+        work[top + i], work[own + i], work[others + i] = work[first + SCORE + i], 0.0, 0.0
+        work[value + i] = 0.0
+    for output in range(classes):
+        at = fields_of(output)
+        for i in range(rows):
+            z, highest = work[at + SCORE + i], work[top + i]
+            work[top + i] = z if z > highest else highest
+    for output in range(classes):
+        at = fields_of(output)
+        for i in range(rows):
+            below, hit = work[top + i] - work[at + SCORE + i], work[label + i] == output
+            share = exp(-below)
+            work[at + SCORE + i] = share
+            work[value + i] += below if hit else 0.0 * below
+            work[own + i] += share if hit else 0.0
+            work[others + i] += 0.0 if hit else share
+    for i in range(rows):
+        total = work[own + i] + work[others + i]
+        lost = work[others + i] - (total - work[own + i])  # matters when the fit is near perfect
+        work[top + i] = 1.0 / total
+        work[value + i] = work[i] * (work[value + i] + (log(total) + lost * work[top + i]))
+    for output in range(classes):
+        at = fields_of(output)
+        for i in range(rows):
+            chance, hit = work[at + SCORE + i] * work[top + i], work[label + i] == output
+            wrong = work[others + i] * work[top + i]
+            work[at + SCORE + i] = chance
+            work[at + SLOPE + i] = work[i] * (-wrong if hit else chance)
+            work[at + CURVATURE + i] = work[i] * chance * (wrong if hit else 1.0 - chance)
+    for output in range(1, classes):
+        for i in range(rows):
+            work[fields_of(output) + VALUE + i] = 0.0

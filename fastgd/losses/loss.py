@@ -1,0 +1,175 @@
+"""What the rest of the library knows about a loss, and the built-in ones."""
+
+import dataclasses
+import inspect
+import math
+import numbers
+import uuid
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastgd.losses import formulas
+from fastgd.losses.compiled import block_loss
+
+_LINKS = ("identity", "log", "logit")
+_keys: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+
+
+def _absent() -> None:
+    """Stands for a formula that was not saved."""
+
+
+def _key_of(formula: Callable[..., Any]) -> str:
+    if formula.__module__ == formulas.__name__:
+        return formula.__name__
+    return _keys.setdefault(formula, uuid.uuid4().hex)
+
+
+@dataclasses.dataclass(frozen=True)
+class Loss:
+    """A loss of your own, which runs in the fused loop like a built-in one.
+
+    Args:
+        formula: `formula(y, z)` returns the loss of a score z, its slope and its curvature, for
+            numbers y and z. It is compiled by Numba. With a third argument, it gets `parameter`.
+        link: "identity", "log" or "logit": `predict` returns z, exp(z) or 1 / (1 + exp(-z)).
+        parameter: A number that can change without compiling again.
+        name: What models call the loss. The formula's name by default.
+        y_range: The least and the greatest y allowed.
+    """
+
+    formula: Callable[..., Any]
+    link: str = "identity"
+    parameter: float = 0.0
+    name: str = ""
+    y_range: tuple[float, float] = (-math.inf, math.inf)
+    key: str = dataclasses.field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        formula = getattr(self.formula, "py_func", self.formula)
+        if not inspect.isfunction(formula):
+            raise TypeError(f"a loss's formula must be a function of (y, z), not {formula!r}")
+        if self.link not in _LINKS:
+            raise ValueError(f"link must be one of {', '.join(_LINKS)}, not {self.link!r}")
+        derived = {
+            "formula": formula,
+            "name": self.name or formula.__name__,
+            "parameter": float(self.parameter),
+            "key": _key_of(formula),
+        }
+        for field, value in derived.items():
+            object.__setattr__(self, field, value)
+
+    @classmethod
+    def without_formula(cls, name: str, link: str, parameter: float) -> "Loss":
+        """What a saved model knows of a user's own loss."""
+        return cls(_absent, link, parameter, name)
+
+    def __repr__(self) -> str:
+        return f"{self.name}({self.parameter:g})" if self.parameter else self.name
+
+    @property
+    def is_squared(self) -> bool:
+        return self.key == "squared"
+
+    @property
+    def is_softmax(self) -> bool:
+        return self.key == "softmax_block"
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.key == self.formula.__name__
+
+    @property
+    def classifies(self) -> bool:
+        """Whether y holds labels."""
+        return self.name == "logistic" and self.is_built_in
+
+    @property
+    def may_separate(self) -> bool:
+        """Whether the loss can fall for ever as a score grows."""
+        return self.key not in ("squared", "huber", "gamma")
+
+    def compiled(self) -> tuple[int, float]:
+        """The address and the parameter by which kernels call the loss."""
+        if self.formula is _absent:
+            raise ValueError(
+                f"this needs the formula of the {self.name} loss: use fg.load(path, loss=...)"
+            )
+        return block_loss(self.formula, self.key)[1], self.parameter
+
+    def for_classes(self, count: int) -> "Loss":
+        """The form of the logistic loss that suits `count` classes."""
+        return SOFTMAX if count > 2 else NAMED["logistic"]
+
+
+def mean_of(scores: np.ndarray, link: str) -> np.ndarray:
+    """The mean response at `scores`, which it overwrites."""
+    with np.errstate(over="ignore"):
+        if link == "logit":
+            np.exp(np.negative(scores, out=scores), out=scores)
+            scores += 1.0
+            return np.reciprocal(scores, out=scores)
+        return np.exp(scores, out=scores) if link == "log" else scores
+
+
+def score_of(mean: np.ndarray, link: str) -> np.ndarray:
+    """The score whose mean response is `mean`; zero where there is none."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        scores = {"log": np.log(mean), "logit": np.log(mean / (1 - mean))}.get(link, mean)
+    return np.where(np.isfinite(scores), scores, 0.0)
+
+
+_NOT_NEGATIVE, _POSITIVE = (0.0, math.inf), (math.ulp(0.0), math.inf)
+NAMED = {
+    "squared": Loss(formulas.squared),
+    "logistic": Loss(formulas.logistic, "logit", y_range=(0.0, 1.0)),
+    "binomial": Loss(formulas.logistic, "logit", name="binomial", y_range=(0.0, 1.0)),
+    "poisson": Loss(formulas.poisson, "log", y_range=_NOT_NEGATIVE),
+    "gamma": Loss(formulas.gamma, "log", y_range=_POSITIVE),
+}
+SOFTMAX = Loss(formulas.softmax_block, "logit", name="logistic")
+
+
+def _finite(value: Any, name: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    if not math.isfinite(value):
+        raise ValueError(f"{name} must be finite, not {value}")
+    return float(value)
+
+
+def Tweedie(power: float) -> Loss:
+    """Half the Tweedie deviance, with the log link. Power 1 is Poisson's, and 2 the gamma's."""
+    power = _finite(power, "power")
+    if 0 < power < 1:
+        raise ValueError(f"no Tweedie distribution has a power between 0 and 1, such as {power}")
+    if power in (1, 2):
+        return NAMED["poisson" if power == 1 else "gamma"]
+    allowed = _POSITIVE if power > 2 else _NOT_NEGATIVE if power > 1 else (-math.inf, math.inf)
+    return Loss(formulas.tweedie, "log", power, y_range=allowed)
+
+
+def Huber(delta: float) -> Loss:
+    """Half the squared residual within `delta` of y, in y's units, and linear beyond."""
+    if _finite(delta, "delta") <= 0:
+        raise ValueError(f"delta must be above 0, not {delta}")
+    return Loss(formulas.huber, parameter=delta)
+
+
+WITH_PARAMETER = {"tweedie": Tweedie, "huber": Huber}
+
+
+def as_loss(loss: Any) -> Loss:
+    """The `Loss` that a `loss=` argument stands for."""
+    if isinstance(loss, Loss):
+        return loss
+    if isinstance(loss, str) and loss in NAMED:
+        return NAMED[loss]
+    raise (ValueError if isinstance(loss, str) else TypeError)(
+        f"loss must be one of {', '.join(map(repr, NAMED))}, fg.Tweedie(power), fg.Huber(delta) "
+        f"or fg.Loss(formula), not {loss!r}"
+    )

@@ -1,0 +1,60 @@
+"""The scratch array through which a kernel hands a block of rows to a loss.
+
+It holds the rows' weights, then five fields for each output. The fields lie at fixed distances,
+which lets LLVM prove that they do not overlap, and so vectorise any formula.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from fastgd.runtime.jit import inlined, intrinsic
+
+#: The most rows in a block.
+BLOCK = 256
+_FIELD = BLOCK + 8  # room for a whole last vector, and off the cache's power-of-two strides
+TARGET, SCORE, VALUE, SLOPE, CURVATURE = (index * _FIELD for index in range(5))
+
+#: A loss on a block: (parameter, workspace, rows, outputs). It writes the three weighted results.
+BLOCK_LOSS = types.void(types.float64, types.CPointer(types.float64), types.intp, types.intp)
+
+
+@inlined
+def fields_of(output: int) -> int:
+    """Where the fields of an output start; for one past the last, the workspace's size."""
+    return _FIELD * (1 + 5 * output)
+
+
+@intrinsic
+def apply_loss(
+    _: Any, address: Any, parameter: Any, workspace: Any, rows: Any, outputs: Any
+) -> Any:
+    """Call a compiled block loss by its address: a new loss then compiles no other kernel."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        values = [arguments[1], context.make_array(workspace)(context, builder, arguments[2]).data]
+        values += arguments[3:]
+        kind = ir.FunctionType(ir.VoidType(), [value.type for value in values])
+        builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), values)
+
+    return types.void(types.intp, types.float64, workspace, types.intp, types.intp), emit
+
+
+def linked_address(compiled: Any) -> Any:
+    """An intrinsic that links a compiled block loss into its caller, and gives its address."""
+
+    def address(_: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            context.active_code_library.add_linking_library(compiled.library)
+            kind = ir.FunctionType(
+                ir.VoidType(), [context.get_value_type(a) for a in BLOCK_LOSS.args]
+            )
+            name = compiled.fndesc.llvm_cfunc_wrapper_name
+            function = cgutils.get_or_insert_function(builder.module, kind, name)
+            return builder.ptrtoint(function, cgutils.intp_t)
+
+        return types.intp(), emit
+
+    return intrinsic(address)

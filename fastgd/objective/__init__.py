@@ -1,0 +1,1 @@
+"""The cost J of a source of rows: sums divided by the total weight, plus the penalty."""

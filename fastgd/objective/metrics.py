@@ -1,0 +1,189 @@
+"""Estimates of J's curvature, in which descent needs no learning rate and no scaling."""
+
+import functools
+
+import numpy as np
+
+from fastgd.data.batch import make_batch
+from fastgd.data.products import gram_matrix
+from fastgd.objective.factor import EPSILON, Factor
+from fastgd.objective.lasso import lasso_step
+from fastgd.objective.problem import Point, Problem
+from fastgd.objective.vectors import inner
+
+#: The most parameters whose Hessian is held whole: it takes 128 MB.
+MOST_DENSE = 4096
+
+
+def coupled_size(problem: Problem, size: int | None = None) -> int:
+    """The side of the Hessian of `size` entries for each output."""
+    return (size or problem.size) * (1 if problem.loss.is_squared else problem.outputs)
+
+
+class DenseMetric:
+    """The whole Hessian of `problem` at theta, for the intercept and `columns` (by default all).
+
+    Adding the same to every class changes no probability. So for softmax the class with the most
+    curvature is held at zero, and the penalty and the steps are centred over the classes.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        theta: np.ndarray,
+        hessian: np.ndarray,
+        damping: float = 0.0,
+        columns: np.ndarray | None = None,
+        probing: bool = True,
+    ) -> None:
+        self.problem, self.theta, self.damping = problem, theta, damping
+        self.entries = slice(None) if columns is None else np.append(0, 1 + columns)
+        self.block = outputs, size = hessian.shape[:2]
+        self.l2 = problem.penalty.l2[self.entries]
+        self.reference = None
+        squares = np.einsum("kjkj->kj", hessian).copy()
+        level = squares[:, :1]
+        if problem.penalty.has_l2:
+            between = np.eye(outputs) - problem.loss.is_softmax / outputs
+            np.einsum("ajbj->abj", hessian)[...] += between[:, :, None] * self.l2
+        sizes = None
+        if problem.shift is not None or problem.penalty.has_l2:
+            squares[:, 1:] += (
+                level * problem.shifts[slice(None) if columns is None else columns] ** 2
+            )
+            sizes = np.sqrt(np.abs(squares) + 1e-4 * self.l2).ravel()
+        if problem.loss.is_softmax:
+            self.reference = int(
+                np.einsum("kjkj->kj", hessian)[:, 0 if problem.intercept else -1].argmax()
+            )
+            hessian[self.reference] = hessian[:, :, self.reference] = 0.0
+        self.side = outputs * size
+        self.factor = Factor(
+            hessian.reshape(self.side, -1), sizes, self._probe if probing else None
+        )
+
+    def _centred(self, values: np.ndarray) -> np.ndarray:
+        return values if self.reference is None else values - values.mean(axis=-2, keepdims=True)
+
+    def _probe(self, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        own = directions.reshape(-1, *self.block)
+        whole = np.zeros((len(own), self.block[0], self.problem.size))
+        whole[:, :, self.entries] = own
+        theta = self.theta[: self.block[0]]
+        product, measured = self.problem.hessian_product(theta, self.damping, whole)
+        pull = (self.l2 * self._centred(own)).reshape(directions.shape)
+        return product[:, :, self.entries].reshape(
+            pull.shape
+        ) + pull, measured + directions @ pull.T
+
+    def _flat(self, values: np.ndarray) -> np.ndarray:
+        """One row for each independent problem."""
+        return values[:, self.entries].reshape(-1, self.side)
+
+    def _whole(self, flat: np.ndarray) -> np.ndarray:
+        if isinstance(self.entries, slice):
+            return flat.reshape(self.problem.shape)
+        whole = np.zeros(self.problem.shape)
+        whole[:, self.entries] = flat.reshape(len(whole), -1)
+        return whole
+
+    def solve(self, gradient: np.ndarray) -> np.ndarray:
+        return self._centred(self._whole(self.factor.solve(self._flat(gradient))))
+
+    def inverse(self) -> np.ndarray:
+        solved = self.factor.solve(np.eye(self.side)).reshape(self.side, *self.block)
+        return np.ascontiguousarray(self._centred(solved).reshape(self.side, -1).T)
+
+    @functools.cached_property
+    def _unreduced(self) -> tuple[np.ndarray, np.ndarray]:
+        """The root, for all classes, since l1 tells them apart; and its square."""
+        root = self.factor.root
+        if self.reference is not None:
+            outputs, size = self.block
+            parts = root.reshape(-1, outputs, size).copy()
+            parts[:, self.reference, 1:] = -parts[:, :, 1:].sum(axis=1)
+            shared = np.diag(np.sqrt(self.l2 / outputs))[self.l2 > 0]
+            root = np.vstack([parts.reshape(len(root), -1), np.tile(shared, outputs)])
+        return root, gram_matrix(make_batch(root)) if len(root) else np.zeros((self.side,) * 2)
+
+    def step(self, point: Point) -> tuple[np.ndarray, float]:
+        """The step to the minimum of J's quadratic model, and by how much that model falls."""
+        penalty = self.problem.penalty
+        if penalty.smooth:
+            step = -self.solve(point.gradient)
+            return step, -0.5 * inner(step, point.gradient)
+        l1, lower = (np.tile(v[self.entries], self.block[0]) for v in (penalty.l1, penalty.lower))
+        cases = zip(self._flat(point.theta), self._flat(point.gradient), strict=True)
+        steps, gains = zip(
+            *(lasso_step(*self._unreduced, *case, l1, lower) for case in cases), strict=True
+        )
+        return self._whole(np.array(steps)), sum(gains)
+
+    def overlooks(self, point: Point) -> bool:
+        """Whether J slopes along a direction in which these rows see no curvature."""
+        gradient = point.gradient.copy()
+        if self.reference is not None:
+            gradient = point.gradient - self.problem.penalty.l2 * (
+                point.theta - self._centred(point.theta)
+            )
+            gradient[self.reference] = 0.0
+        return self.factor.overlooks(self._flat(gradient), point.cost)
+
+    def rounding(self, theta: np.ndarray) -> float:
+        """The gap in J that rounding theta and the scores may leave."""
+        curvature = self.factor.diagonal * self.factor.varies
+        least = 0.0 if self.problem.loss.link == "identity" else curvature[0]
+        return (2 * EPSILON) ** 2 * float((self._flat(theta) ** 2 * curvature).sum() + least)
+
+    def smallest(self, theta: np.ndarray) -> np.ndarray:
+        """Of all thetas with the same scores, the one with the smallest coefficients."""
+        if not len(self.factor.null) or not self.problem.penalty.smooth:
+            return theta
+        null = self._centred(self.factor.clean_null().reshape(-1, *self.block))
+        counted = (null * (np.arange(self.block[1]) > 0)).reshape(len(null), -1)
+        null, overlap = null.reshape(counted.shape), Factor(counted @ counted.T)
+        flat, scale = self._flat(theta), np.sqrt(self.factor.diagonal * self.factor.varies)
+        for _ in range(2):  # the second round takes out what rounding left of the first
+            amounts = overlap.solve(flat @ counted.T)
+            if ((np.abs(amounts) @ np.abs(null)) @ scale > 1e5 * (np.abs(flat) @ scale)).any():
+                break  # the terms would be so large that their rounding moved the scores
+            flat = flat - amounts @ null
+        return self._whole(flat)
+
+
+class DiagonalMetric:
+    """The curvature of each centred column alone: all that very wide data can afford."""
+
+    def __init__(self, problem: Problem, theta: np.ndarray, damping: float) -> None:
+        means, squares = problem.moments(theta[: 1 if problem.loss.is_squared else None], damping)
+        level = means[:, :1]
+        self.centres = np.divide(
+            means, level, out=np.zeros_like(means), where=(level > 0) & problem.intercept
+        )
+        self.centres[:, 0] = 0.0
+        curvature = np.maximum(squares - self.centres * means, 1e-12 * squares) + problem.penalty.l2
+        curvature[:, 0] *= problem.intercept
+        self.scales = np.divide(1.0, curvature, out=np.zeros_like(means), where=curvature > 1e-300)
+
+    def solve(self, gradient: np.ndarray, free: np.ndarray | None = None) -> np.ndarray:
+        """Entries that are not `free` stay zero."""
+        step = (gradient - self.centres * gradient[:, :1]) * self.scales
+        if free is not None:
+            step *= free
+        step[:, 0] -= np.einsum("kj,kj->k", step, np.broadcast_to(self.centres, step.shape))
+        return step
+
+
+class BlockMetric:
+    """A whole Hessian for each output, without the terms between outputs."""
+
+    def __init__(self, problem: Problem, theta: np.ndarray, damping: float) -> None:
+        blocks = problem.hessian_blocks(theta, damping, [(a, a) for a in range(problem.outputs)])
+        problem.refuse_non_finite(blocks)
+        diagonals = np.einsum("kjj->kj", blocks)
+        diagonals += problem.penalty.l2 + 1e-9 * diagonals  # so that no direction is left out
+        self.factors = [Factor(block) for block in blocks]
+
+    def solve(self, gradient: np.ndarray, free: None = None) -> np.ndarray:
+        pairs = zip(self.factors, gradient, strict=True)
+        return np.concatenate([factor.solve(own[None]) for factor, own in pairs])

@@ -1,0 +1,149 @@
+"""What each kind of pass computes on one span of rows. These functions travel to Dask's workers."""
+
+import itertools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastgd.data.batch import Batch, Effort, Span
+from fastgd.data.products import upper_gram
+from fastgd.kernels import compensated, fused, vector_products
+from fastgd.kernels.storage import NOTHING, Storage, read_only, select_columns
+from fastgd.losses.loss import Loss
+from fastgd.runtime.threads import fold
+
+#: The damping under which changes of curvature are compared, so that none is zero or negative.
+_COMPARED_DAMPING = 1e-3
+
+
+class Scoring(NamedTuple):
+    """How rows get their scores and losses."""
+
+    loss: Loss
+    shift: np.ndarray | None
+
+
+def cost_sums(scoring: Scoring, theta: np.ndarray, sloped: bool, span: Span) -> Any:
+    return fused.cost_sums(*span, scoring.shift, theta, *scoring.loss.compiled(), sloped)
+
+
+def compensated_sums(shift: np.ndarray, theta: np.ndarray, batch: Batch) -> Any:
+    def on_range(bounds: tuple[int, int]) -> Any:
+        cells = read_only(batch.X.dense(slice(*bounds)))
+        return compensated.squared_sums(cells, *batch.targets_of(*bounds), shift, theta)
+
+    effort = Effort(slowness=8, scratch=8 * len(shift))
+    return fold(on_range, batch.ranges(effort), compensated.add_pairs)
+
+
+def scores(X: Storage, shift: Any, theta: np.ndarray, offset: np.ndarray = NOTHING) -> np.ndarray:
+    """(outputs, rows)"""
+    out = np.empty((len(theta), X.rows))
+    vector_products.scores(X, shift, theta, offset, out.ravel(), False)
+    return out
+
+
+def column_sums(X: Storage, shift: Any, factors: np.ndarray, squared: Any = None) -> np.ndarray:
+    """factors @ [1 | X - shift]"""
+    sums = vector_products.column_sums(X, shift, squared, read_only(np.ascontiguousarray(factors)))
+    return np.column_stack([factors.sum(axis=1), sums])
+
+
+def least_squares_sums(shift: Any, centres: np.ndarray, dtype: Any, span: Span) -> np.ndarray:
+    y = read_only(span.y - span.offset) if span.offset.size else span.y
+    return upper_gram(span.X, shift, span.weights, dtype, y, centres)
+
+
+def row_terms(scoring: Scoring, z: np.ndarray, span: Span) -> Any:
+    return fused.row_terms(span.y, span.weights, read_only(z), *scoring.loss.compiled())
+
+
+class Curvature:
+    """The weighted second derivatives of a span's losses in their scores: (outputs, rows).
+
+    Where a loss is nearly straight, a Newton step would be endless. So no curvature is less than
+    `damping` times that of the parabola which has the loss's value and slope, and touches zero.
+    """
+
+    def __init__(self, scoring: Scoring, z: np.ndarray, damping: float, span: Span) -> None:
+        value, slope, own, chances = row_terms(scoring, z, span)
+        self.chances = chances if scoring.loss.is_softmax else None
+        self.weights = span.weights if span.weights.size else 1.0
+        self.diagonal = self.own = own
+        if damping:
+            value = np.abs(value if self.chances is None else value[:1])
+            parabola = np.divide(slope, value, out=np.zeros_like(slope), where=value > 0)
+            parabola *= slope
+            self.diagonal = np.fmax(own, np.multiply(parabola, damping / 2, out=parabola))
+
+    @classmethod
+    def at(cls, scoring: Scoring, theta: np.ndarray, damping: float, span: Span) -> "Curvature":
+        return cls(scoring, scores(span.X, scoring.shift, theta, span.offset), damping, span)
+
+    def between(self, a: int, b: int) -> np.ndarray:
+        if a == b:
+            return read_only(self.diagonal[a])
+        assert self.chances is not None
+        return read_only(-self.weights * self.chances[a] * self.chances[b])
+
+    def times(self, change: np.ndarray) -> np.ndarray:
+        """The change of the slopes for a `change` of the scores, (cases, outputs, rows)."""
+        if self.chances is None:
+            return self.diagonal * change
+        # Measured from the likeliest class, so that nothing cancels when that is near certain.
+        apart = change - np.take_along_axis(change, self.chances.argmax(axis=0)[None, None], 1)
+        apart -= (self.chances * apart).sum(axis=1, keepdims=True)
+        return self.weights * self.chances * apart + (self.diagonal - self.own) * change
+
+
+def hessian_sums(
+    scoring: Scoring,
+    theta: np.ndarray,
+    damping: float,
+    pairs: list[tuple[int, int]],
+    columns: np.ndarray | None,
+    dtype: Any,
+    span: Span,
+) -> np.ndarray:
+    X, shift = span.X, scoring.shift
+    if columns is not None:
+        X, shift = select_columns(X, columns), None if shift is None else read_only(shift[columns])
+    if scoring.loss.is_squared:
+        return upper_gram(X, shift, span.weights, dtype)[None]
+    curvature = Curvature.at(scoring, theta, damping, span)
+    return np.array([upper_gram(X, shift, curvature.between(*pair), dtype) for pair in pairs])
+
+
+def diagonal_sums(scoring: Scoring, theta: np.ndarray, damping: float, span: Span) -> Any:
+    curvature = Curvature.at(scoring, theta, damping, span).diagonal
+    return tuple(column_sums(span.X, scoring.shift, curvature, squared) for squared in (None, True))
+
+
+def product_sums(
+    scoring: Scoring, theta: np.ndarray, damping: float, directions: np.ndarray, span: Span
+) -> Any:
+    """H @ V and V.T @ H @ V for (cases, outputs, size) directions, each from the rows themselves."""
+    cases, outputs, size = directions.shape
+    change = scores(span.X, scoring.shift, directions.reshape(-1, size)).reshape(cases, outputs, -1)
+    pull = Curvature.at(scoring, theta, damping, span).times(change)
+    product = column_sums(span.X, scoring.shift, pull.reshape(cases * outputs, -1))
+    change, pull = change.reshape(cases, -1), pull.reshape(cases, -1)
+    # BLAS would leave its threads spinning, which only many directions are worth.
+    inner = change @ pull.T if cases > 8 else np.einsum("ai,bi->ab", change, pull)
+    return product.reshape(directions.shape), inner
+
+
+def retention(scoring: Scoring, thetas: np.ndarray, span: Span) -> np.ndarray:
+    """The least share of any row's curvature that is left, from each theta to the next."""
+    z = scores(span.X, scoring.shift, thetas.reshape(-1, thetas.shape[2]), span.offset)
+    found = [
+        Curvature(scoring, own, _COMPARED_DAMPING, span) for own in z.reshape(*thetas.shape[:2], -1)
+    ]
+    return np.array(
+        [
+            np.divide(
+                after.diagonal, before.diagonal, out=np.ones_like(after.own), where=before.own > 0
+            ).min()
+            for before, after in itertools.pairwise(found)
+        ]
+    )

@@ -1,0 +1,1 @@
+"""What every kernel runs on: the compiler, its disk cache and the thread pool."""

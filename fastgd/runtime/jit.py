@@ -1,0 +1,67 @@
+"""The one place that says how kernels are compiled."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from numba import extending
+
+from fastgd.runtime.cache import KernelCache
+
+# Every function states its flags, since Numba lets a callee inherit its first caller's.
+# Nothing may be reassociated: kernels spell out their own order of summation in vectors.
+_STRICT: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": False}
+# Helpers allocate nothing, so they skip reference counting, which is atomic and slow.
+_INNER: dict[str, Any] = {
+    **_STRICT,
+    "_nrt": False,
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+}
+
+
+def kernel(function: Callable[..., Any], *, cache: bool = True) -> Any:
+    """Compile an entry point: Python calls it, it releases the GIL, and it is cached on disk."""
+    dispatcher = numba.njit(**_STRICT)(function)
+    if cache:
+        dispatcher._cache = KernelCache(f"{function.__module__}.{function.__qualname__}")
+    return dispatcher
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """Compile a function that only kernels call."""
+    return numba.njit(**_INNER)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """Compile a helper that melts into its caller, as one that handles registers must."""
+    return numba.njit(**_INNER, forceinline=True)(function)
+
+
+def formula(function: Callable[..., Any]) -> Any:
+    """Compile scalar mathematics so that a loop which calls it can be vectorised."""
+    return numba.njit(**{**_STRICT, "fastmath": {"contract"}}, forceinline=True)(function)
+
+
+def _overloaded(choose: Callable[..., Any], options: dict[str, Any]) -> Any:
+    def name(*_: Any) -> None:
+        raise TypeError(f"{choose.__name__} can only be called from compiled code")
+
+    name.__name__ = name.__qualname__ = choose.__name__
+    extending.overload(name, jit_options={**options, "forceinline": True}, strict=False)(choose)
+    return name
+
+
+def by_type(choose: Callable[..., Any]) -> Any:
+    """Make a helper whose body `choose` picks from the types of the arguments."""
+    return _overloaded(choose, _INNER)
+
+
+def allocating_by_type(choose: Callable[..., Any]) -> Any:
+    """As `by_type`, for a body that makes or returns arrays."""
+    return _overloaded(choose, _STRICT)
+
+
+def intrinsic(definition: Callable[..., Any]) -> Any:
+    """Make a primitive that emits LLVM instructions itself."""
+    return extending.intrinsic(prefer_literal=True)(definition)

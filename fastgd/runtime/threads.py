@@ -1,0 +1,138 @@
+"""The thread pool. Work is split by its shape and added in order, so threads never change bits."""
+
+import contextlib
+import functools
+import math
+import operator
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_MOST_THREADS = 256
+# joblib and Dask set these in their workers to share the cores out.
+_HOST_LIMITS = ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS")
+_local = threading.local()
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_MOST_THREADS, thread_name_prefix="fastgd")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # a child has none of its threads
+
+
+@functools.cache
+def _container_quota() -> int:
+    try:
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        return math.ceil(int(quota) / int(period))
+    except (OSError, ValueError):
+        return _MOST_THREADS
+
+
+def thread_count() -> int:
+    """How many threads work started from the calling thread may use."""
+    if chosen := getattr(_local, "count", None):
+        return chosen
+    if asked := os.environ.get("FASTGD_NUM_THREADS", "").strip():
+        if not asked.isdecimal() or int(asked) < 1:
+            raise ValueError(f"FASTGD_NUM_THREADS must be a positive whole number, not {asked!r}")
+        return min(int(asked), _MOST_THREADS)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limits = (os.environ.get(name, "").split(",")[0] for name in _HOST_LIMITS)
+    stated = [int(limit) for limit in limits if limit.isdecimal() and int(limit) > 0]
+    return min(cores or 1, _container_quota(), *stated)
+
+
+@contextlib.contextmanager
+def threads(count: int) -> Iterator[None]:
+    """Use `count` threads for the calling thread's work inside the `with` block."""
+    if isinstance(count, bool) or not hasattr(count, "__index__"):
+        raise TypeError(f"threads takes a whole number, not {count!r}")
+    if count < 1:
+        raise ValueError(f"threads needs a count of at least 1, not {count}")
+    before = getattr(_local, "count", None)
+    _local.count = min(operator.index(count), _MOST_THREADS)
+    try:
+        yield
+    finally:
+        _local.count = before
+
+
+class _OrderedFold(Generic[Item, Result]):
+    """Threads claim items one by one; results are merged strictly in the items' order."""
+
+    def __init__(
+        self,
+        task: Callable[[Item], Result],
+        items: Sequence[Item],
+        merge: Callable[[Result, Result], Result],
+        lead: int,
+    ) -> None:
+        self.task, self.items, self.merge = task, items, merge
+        self.lead = lead  # how many results may wait for a slower thread: this bounds memory
+        self.claimed = self.merged = 0
+        self.waiting: dict[int, Result] = {}
+        self.total: Any = None
+        self.abandoned = False
+        self.changed = threading.Condition(threading.Lock())
+
+    def _claim(self) -> int | None:
+        with self.changed:
+            while self.claimed - self.merged >= self.lead and not self.abandoned:
+                self.changed.wait()
+            if self.abandoned or self.claimed == len(self.items):
+                return None
+            self.claimed += 1
+            return self.claimed - 1
+
+    def work(self) -> None:
+        try:
+            while (index := self._claim()) is not None:
+                result = self.task(self.items[index])
+                with self.changed:
+                    self.waiting[index] = result
+                    while self.merged in self.waiting:
+                        result = self.waiting.pop(self.merged)
+                        self.total = self.merge(self.total, result) if self.merged else result
+                        self.merged += 1
+                    self.changed.notify_all()
+        except BaseException:
+            with self.changed:
+                self.abandoned = True
+                self.changed.notify_all()
+            raise
+
+
+def fold(
+    task: Callable[[Item], Result], items: Sequence[Item], merge: Callable[[Result, Result], Result]
+) -> Result:
+    """Run `task` on each of `items` (at least one), and merge the results from left to right."""
+    if len(items) == 1:
+        return task(items[0])
+    count = min(thread_count(), len(items))
+    job = _OrderedFold(task, items, merge, lead=3 * count)
+    # A copy of the context carries NumPy's error state to the helpers.
+    helpers = [_pool().submit(copy_context().run, job.work) for _ in range(count - 1)]
+    try:
+        job.work()
+    finally:
+        for future in helpers:
+            if not future.cancel():
+                future.result()
+    return job.total
+
+
+def for_each(task: Callable[[Item], object], items: Sequence[Item]) -> None:
+    """Run `task` on each of `items`, for its effect."""
+    if items:
+        fold(task, items, lambda *_: None)

@@ -1,0 +1,216 @@
+"""The default solver: it picks the method that reaches the optimum in the fewest passes."""
+
+import math
+
+import numpy as np
+
+from fastgd.data.batch import Batch
+from fastgd.losses.loss import score_of
+from fastgd.objective.metrics import MOST_DENSE, BlockMetric, DiagonalMetric, coupled_size
+from fastgd.objective.problem import Point, Problem
+from fastgd.objective.quadratic import target_centres
+from fastgd.solvers import least_squares, row_space
+from fastgd.solvers.driver import CONVERGED, STALLED, Steps, Stop, run_quietly
+from fastgd.solvers.guide import MOST_WITHOUT_WORKING_SET, Guide, Outgrown
+from fastgd.solvers.newton import INVISIBLE, KEPT, Tolerance, newton, separation_scale
+from fastgd.solvers.quasi_newton import Landscape, quasi_newton
+
+MAX_STEPS = 10_000
+_PROMISED = 1e-9
+#: Up to this many parameters a dense Hessian is used from the start.
+_DENSE_FIRST = 1536
+#: From this many features on, a sample's metric and fused passes beat the whole Gram matrix.
+_SAMPLED_SQUARES = 256
+_SAMPLE_CELLS = 32 << 20
+
+
+def wanted_sample(size: int, outputs: int, rows: int | None, copied: bool) -> int:
+    """How many rows to sample for `size` parameters an output; `rows` is None for a stream."""
+    count = max(16384, 64 * size, 24 * size * outputs)
+    if copied:
+        count = min(count, _SAMPLE_CELLS // 2 // size)
+    if rows is not None:
+        count = min(count, rows // 4) if rows >= 32768 else 0
+    return count if count >= 10 * size * outputs and size * outputs <= _DENSE_FIRST else 0
+
+
+def _averages(problem: Problem, batch: Batch) -> np.ndarray:
+    """The best theta that has no coefficients, going by some of the rows."""
+    theta = np.zeros(problem.shape)
+    if problem.intercept and problem.loss.link == "identity":
+        theta[:, 0] = target_centres(problem)
+    elif problem.intercept:
+        rows = slice(None, None, max(1, batch.rows // 65536))
+        y = np.asarray(batch.y[rows], float)  # type: ignore[index]
+        weights = np.ones(len(y)) if batch.weights is None else batch.weights[rows] + 1e-300
+        weights = weights / weights.sum()
+        if problem.loss.is_softmax:
+            shares = np.log(np.bincount(y.astype(int), weights, problem.outputs) + 0.5 / len(y))
+            theta[:, 0] = shares - shares.mean()
+        else:
+            theta[:, 0] = score_of(np.einsum("i,i...->...", weights, y), problem.loss.link)
+            if batch.offset is not None:
+                theta[:, 0] -= np.einsum("i,i", weights, batch.offset[rows])
+    return np.nan_to_num(theta, nan=0.0, posinf=0.0, neginf=0.0)
+
+
+def first_point(problem: Problem, theta: np.ndarray) -> Point:
+    point = problem.evaluate(theta)
+    problem.refuse_non_finite(point.cost, point.gradient)
+    return point
+
+
+def plain_start(problem: Problem) -> np.ndarray:
+    assert problem.head is not None
+    return _averages(problem, problem.sample or problem.head[0])
+
+
+def _tolerance(problem: Problem, tol: float | None, sampled: bool) -> Tolerance:
+    if tol is not None:
+        return Tolerance(tol / 2, tol)
+    # Where steps are cheap, or the last of them is a whole Newton step, more digits are taken.
+    small = problem.source.size.rows * problem.size * problem.outputs < 1_000_000
+    aim = _PROMISED / 2 if sampled else 1e-20 if small else 1e-12
+    return Tolerance(1e-18 if problem.loss.is_squared else aim, _PROMISED)
+
+
+def _sample_start(problem: Problem, tol: float | None) -> Point:
+    """The sample's own optimum, unless that is no better than having no coefficients."""
+    assert problem.sample is not None
+    rows, plain = problem.on(problem.sample), plain_start(problem)
+    point = rows.evaluate(plain)
+    if not math.isfinite(point.cost + point.gradient.sum()):
+        return first_point(problem, plain)
+    whole = problem.sample.rows == problem.source.size.rows
+
+    def steps() -> Steps:
+        yield point
+        guide = Guide(rows, point, rough=not whole)
+        # A sample's optimum is only within about this share of J of the true one.
+        rough = Tolerance(0.05 * coupled_size(problem) / rows.source.size.rows, math.inf)
+        return (yield from newton(guide, point, _tolerance(rows, tol, False) if whole else rough))
+
+    try:
+        found = run_quietly(steps(), MAX_STEPS if whole else 15)
+    except Outgrown:
+        return first_point(problem, plain)
+    if whole or found.stop is CONVERGED:
+        tried = problem.evaluate(found.point.theta)
+        if whole or (tried.cost <= point.cost * 1.02 and np.isfinite(tried.gradient).all()):
+            return tried
+    return first_point(problem, plain)
+
+
+def _landscape(problem: Problem, first: Point, tol: float | None) -> Landscape:
+    squared, first_cost = problem.loss.is_squared, abs(first.cost)
+    if squared:
+        first_cost = problem.evaluate(plain_start(problem)).cost
+    separation = separation_scale(problem, first_cost)
+    blocks = problem.penalty.smooth and not squared and problem.outputs > 1 and problem.size <= 512
+
+    def metric(point: Point) -> BlockMetric | DiagonalMetric:
+        kind = (
+            BlockMetric
+            if blocks and problem.outputs * problem.size**2 < 1 << 25
+            else DiagonalMetric
+        )
+        return kind(problem, point.theta, 1e-2)
+
+    def allowed(point: Point) -> tuple[float, float]:
+        cost, floor = abs(point.cost), max(1e-24 * first_cost, INVISIBLE * separation)
+        aim = (tol or _PROMISED) / 20 * cost
+        if squared and tol is None:
+            aim = min(aim, 1e-18 * first_cost)
+        return aim + floor, (tol or _PROMISED) / 20 * cost + floor + 1e-18 * first_cost
+
+    def verdict(earlier: Point, point: Point, gain: float) -> Stop | None:
+        if not separation:
+            return CONVERGED
+        step = -metric(point).solve(problem.penalty.steepest(point.theta, point.gradient))
+        left, kept = problem.retention(earlier.theta, point.theta, point.theta + step)
+        if min(left, kept) >= KEPT / 2 and point.cost > 100 * INVISIBLE * separation:
+            return CONVERGED
+        if gain > 10 * INVISIBLE * max(abs(point.cost), separation):
+            return None
+        return Stop("separation", point.theta - earlier.theta + step)
+
+    penalty = None if problem.penalty.smooth else problem.penalty
+    return Landscape(problem.evaluate, metric, allowed, verdict, penalty, changing=not squared)
+
+
+def _tracking(steps: Steps, last: list[Point]) -> Steps:
+    """`steps`, keeping its latest point in `last` for the method that takes over."""
+    while True:
+        try:
+            last[0] = next(steps)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        yield last[0]
+
+
+def descend(problem: Problem, point: Point, tol: float | None, wide: bool = False) -> Steps:
+    """From `point`, which is not yielded again, to the optimum."""
+    size, last = coupled_size(problem), [point]
+    if problem.penalty.smooth and (size > _DENSE_FIRST or wide):
+        # Nearly independent columns need no more than a diagonal. Others get a dense Hessian once
+        # the diagonal has cost as much as that will.
+        budget = 30 + size / 20 if size <= MOST_DENSE else math.inf
+        stop = yield from _tracking(
+            quasi_newton(_landscape(problem, point, tol), point, budget), last
+        )
+        if stop is not STALLED or size > MOST_DENSE:
+            return stop
+        if problem.loss.is_squared:
+            return (yield from least_squares.by_gram(problem, None))
+    try:
+        guide = Guide(problem, last[0])
+        steps = newton(guide, last[0], _tolerance(problem, tol, guide.sampled))
+        return (yield from _tracking(steps, last))
+    except Outgrown:
+        return (yield from quasi_newton(_landscape(problem, point, tol), last[0]))
+
+
+def optimum(problem: Problem) -> Point:
+    return run_quietly(solve(problem, None, None), MAX_STEPS).point
+
+
+def _by_gram(problem: Problem) -> bool:
+    most = _DENSE_FIRST if problem.penalty.smooth else MOST_WITHOUT_WORKING_SET
+    return problem.loss.is_squared and problem.size <= most
+
+
+def sample_rows(size: int, outputs: int, squared: bool, batch: Batch | None, smooth: bool) -> int:
+    """How many rows the default solver wants sampled. `batch` is all rows, if they are in memory."""
+    rows, copied = (batch.rows, not getattr(batch.X, "row_major", False)) if batch else (None, True)
+    if squared and not (
+        batch and smooth and outputs == 1 and size > _SAMPLED_SQUARES and not batch.X.is_sparse
+    ):
+        return 0
+    return wanted_sample(size, outputs, rows, copied and not (batch and batch.X.is_sparse))
+
+
+def solve(problem: Problem, start: np.ndarray | None, tol: float | None) -> Steps:
+    """`start` is a theta for the shifted columns."""
+    wide = row_space.suits(problem)
+    if _by_gram(problem) and not wide:
+        if not problem.sample:
+            return (
+                yield from least_squares.by_gram(
+                    problem, np.zeros(problem.shape) if start is None else start
+                )
+            )
+        if start is not None:
+            yield first_point(problem, start)
+        reached = yield from least_squares.by_sample(problem)
+        return CONVERGED if reached else (yield from least_squares.by_gram(problem, None))
+    if start is None and problem.sample:
+        point = _sample_start(problem, tol)
+    else:
+        point = first_point(problem, plain_start(problem) if start is None else start)
+    yield point
+    if wide:
+        lifted = problem.evaluate(row_space.start(problem, optimum))
+        if lifted.cost < point.cost:
+            point = lifted
+            yield point
+    return (yield from descend(problem, point, tol, wide))

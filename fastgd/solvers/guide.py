@@ -1,0 +1,124 @@
+"""Where Newton's method gets its curvature, and how it knows that it has arrived.
+
+The Hessian comes from a sample of the rows for as long as that works. A sample can only slow a
+fit: each row's loss is convex, so the sample's share of the Hessian is a lower bound on the whole,
+and the gap that is computed from it and the gradient of all rows is an upper bound.
+"""
+
+import numpy as np
+
+from fastgd.objective.centring import SMALLEST, range_error
+from fastgd.objective.metrics import DenseMetric, DiagonalMetric, coupled_size
+from fastgd.objective.problem import Point, Problem
+
+LEAST_DAMPING = 1e-7
+#: A Hessian on more entries than this is restricted to those that l1 leaves in play.
+MOST_WITHOUT_WORKING_SET, _MOST_IN_WORKING_SET = 600, 2048
+#: From this size on, float32 halves the time of a sample's Hessian; and the least pivot it serves.
+_FLOAT32_SIZE, FLOAT32_WEAKEST = 96, 1e-4
+
+
+class Outgrown(Exception):
+    """Too many coefficients are in play for a dense Hessian."""
+
+
+def suits_float32(problem: Problem) -> bool:
+    return problem.size >= _FLOAT32_SIZE and not (problem.head and problem.head[0].X.is_sparse)
+
+
+class Guide:
+    def __init__(
+        self, problem: Problem, point: Point, rough: bool = False, damping: float = LEAST_DAMPING
+    ) -> None:
+        """A `rough` guide is for a sample's own fit, which needs no proof."""
+        self.problem = self.rows = problem
+        #: The share of the total weight that `rows` has.
+        self.share = 1.0
+        self.damping = self.wanted_damping = damping
+        self.strikes, self.age = 0.0, 0
+        self.narrowed = not problem.penalty.smooth and (
+            problem.size > 32 and coupled_size(problem) > MOST_WITHOUT_WORKING_SET
+        )
+        self.columns: np.ndarray | None = None
+        self._scales = DiagonalMetric(problem, point.theta, 1.0).scales if self.narrowed else None
+        if problem.sample and not self.narrowed:
+            self.rows = problem.on(problem.sample)
+            self.share = min(1.0, problem.sample.weight / problem.source.size.weight)
+        self._float32 = (rough or self.share < 1) and suits_float32(problem)
+        self.refresh(point)
+
+    @property
+    def sampled(self) -> bool:
+        return self.share < 1 - 1e-12
+
+    @property
+    def dear(self) -> bool:
+        """Whether a Hessian costs many passes."""
+        return self.sampled or coupled_size(self.problem) > 128
+
+    def _violations(self, point: Point) -> np.ndarray:
+        """How much J would fall, roughly, if each column alone were let in."""
+        steepest = self.problem.penalty.steepest(point.theta, point.gradient)
+        steepest[np.abs(steepest) <= 1e-12 * self.problem.penalty.l1] = 0.0
+        return np.asarray((steepest**2 * self._scales).max(axis=0)[1:])
+
+    def _working_set(self, point: Point) -> np.ndarray:
+        urgency = self._violations(point)
+        in_play = (point.theta != 0).any(axis=0)[1:]
+        urgency[in_play] = np.inf
+        used = int(in_play.sum())
+        most = _MOST_IN_WORKING_SET // coupled_size(self.problem, 1)
+        count = min(max(2 * used, 128), int((urgency > 0).sum()))
+        if count > most and used > 0.8 * most:
+            raise Outgrown
+        return np.sort(np.argsort(-urgency, kind="stable")[: min(count, most)])
+
+    def _metric(self, theta: np.ndarray) -> DenseMetric:
+        if self._float32:
+            hessian = self.rows.hessian(theta, self.damping, self.columns, np.float32)
+            if np.isfinite(hessian).all():
+                metric = DenseMetric(self.rows, theta, hessian, self.damping, self.columns, False)
+                if not metric.factor.doubtful and metric.factor.weakest > FLOAT32_WEAKEST:
+                    return metric
+            self._float32 = False
+        hessian = self.rows.hessian(theta, self.damping, self.columns)
+        self.problem.refuse_non_finite(hessian)
+        return DenseMetric(self.rows, theta, hessian, self.damping, self.columns)
+
+    def refresh(self, point: Point) -> None:
+        """Measure the curvature at `point`, on all rows if the sample has proved a poor guide."""
+        if self.sampled and self.strikes >= 2:
+            self.rows, self.share, self._float32 = self.problem, 1.0, False
+        if self.narrowed:
+            self.columns = self._working_set(point)
+        self.damping, self.age = self.wanted_damping, 0
+        self.metric = self._metric(point.theta)
+        if not self.sampled and self.metric.reference is None and not self.narrowed:
+            slopes = np.abs(point.gradient.reshape(-1, self.metric.side))[
+                :, ~self.metric.factor.varies
+            ]
+            if ((slopes > SMALLEST**2) & (slopes < SMALLEST)).any() and point.cost > 1e-100:
+                raise range_error("a column of X")
+
+    def distrust(self, point: Point) -> bool:
+        """Get a better metric than the present one, if there is any."""
+        if not (self.age or self.sampled):
+            return False
+        self.strikes += 0 if self.age else 2
+        self.refresh(point)
+        return True
+
+    def incomplete(self, point: Point) -> bool:
+        """Whether J can fall along a direction that the metric does not have."""
+        if self.columns is not None:
+            return bool(np.delete(self._violations(point), self.columns).any())
+        return self.sampled and self.metric.overlooks(point)
+
+    def stepped(self, length: float) -> None:
+        """Damp more after a step that had to be cut short, and less after a whole one."""
+        self.age += 1
+        if length < 0.1:
+            self.wanted_damping = min(1.0, self.damping / max(length, 1e-3))
+            self.strikes += 1
+        elif length > 0.7:
+            self.wanted_damping = max(LEAST_DAMPING, self.damping / 10)

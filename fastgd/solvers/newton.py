@@ -1,0 +1,180 @@
+"""Newton's method with a Hessian that is reused, and corrected by L-BFGS, while it serves."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastgd.objective.problem import Point, Problem
+from fastgd.objective.vectors import inner
+from fastgd.solvers.driver import CONVERGED, STALLED, Steps, Stop
+from fastgd.solvers.guide import LEAST_DAMPING, Guide
+from fastgd.solvers.line_search import Trial, search
+from fastgd.solvers.secants import Secants
+
+#: A step that leaves every row this share of its curvature stays where the quadratic model holds.
+KEPT = 0.75
+#: A gap below this share of J cannot be seen in float64.
+INVISIBLE = 1e-15
+
+
+class Tolerance(NamedTuple):
+    """Relative gaps: the one to stop at, and the one that counts if rounding stops a fit first."""
+
+    aim: float
+    enough: float
+
+
+def separation_scale(problem: Problem, first_cost: float) -> float:
+    """The size of J against which a vanishing gap means separation, or 0 if there can be none."""
+    if not (problem.loss.may_separate and problem.penalty.free.any()):
+        return 0.0
+    return 1.0 if problem.loss.link == "logit" else min(abs(first_cost), 1.0)
+
+
+def _advance(
+    problem: Problem, point: Point, direction: np.ndarray, gain: float, noise: float, flat: float
+) -> Trial | None:
+    penalty = problem.penalty
+
+    def slope(at: Point, side: np.ndarray) -> float:
+        if not penalty.has_l1:
+            return inner(at.gradient, direction)
+        return inner(
+            at.gradient + penalty.l1 * np.sign(np.where(at.theta == 0, side, at.theta)), direction
+        )
+
+    def along(length: float) -> Trial:
+        reached = problem.evaluate(point.theta + length * direction)
+        return Trial(length, reached, slope(reached, -direction))
+
+    start = Trial(0.0, point, min(slope(point, direction), -gain * 1e-3))
+    return search(along, start, noise, flat, 1e6 if penalty.smooth else 1.0)
+
+
+class _Descent:
+    """The state of one run. `gain` is the fall in J that the metric expects of a whole step."""
+
+    def __init__(self, guide: Guide, point: Point, tolerance: Tolerance) -> None:
+        self.guide, self.problem, self.point, self.tolerance = (
+            guide,
+            guide.problem,
+            point,
+            tolerance,
+        )
+        self.secants, self.first_cost = Secants(10), abs(point.cost)
+        self.separation = separation_scale(self.problem, point.cost)
+        self.last_gain = math.inf
+        #: For how many steps in a row the gain has not halved, and has fallen as on a tail.
+        self.stuck = self.sliding = 0
+
+    def allowed(self, share: float) -> float:
+        return share * abs(self.point.cost) + self.guide.metric.rounding(self.point.theta)
+
+    def plan(self) -> tuple[np.ndarray, float]:
+        """The Newton step and its gain, from a new metric if the old one has stopped serving."""
+        guide, point = self.guide, self.point
+        if guide.age:
+            constant = self.problem.loss.is_squared
+            renew = guide.wanted_damping != guide.damping and not constant
+            if not (renew or guide.incomplete(point)):
+                step, gain = guide.metric.step(point)
+                ratio = gain / self.last_gain if self.last_gain > 0 else 0.0
+                if ratio < (0.2 if guide.dear else 0.01) or gain <= self.allowed(
+                    self.tolerance.aim
+                ):
+                    return step, gain
+                guide.strikes += 1 if gain < 1e-3 * abs(point.cost) else 0.3
+            guide.refresh(point)
+        if guide.sampled and guide.incomplete(point):
+            guide.distrust(point)
+        return guide.metric.step(point)
+
+    def judge(self, step: np.ndarray, gain: float, stuck: bool) -> Stop | bool:
+        """Why to stop; or else whether the metric has been replaced."""
+        guide, point, gap = self.guide, self.point, gain / self.guide.share
+        enough = self.allowed(self.tolerance.enough) + stuck * 1e-18 * self.first_cost
+        close = gap <= (enough if stuck else self.allowed(self.tolerance.aim))
+        vanished = gap <= INVISIBLE * max(abs(point.cost), self.separation)
+        if not (close or (vanished and self.separation)) or guide.incomplete(point):
+            return False
+        if guide.damping > LEAST_DAMPING:  # a damped metric understates the gap
+            guide.wanted_damping = LEAST_DAMPING
+            guide.refresh(point)
+            return True
+        if point.cost == 0 and self.separation and self.problem.loss.link == "logit":
+            return Stop("separation", point.theta)
+        # A small gain proves nothing while a row that dominates the curvature is about to lose it.
+        left, kept = guide.rows.retention(
+            guide.metric.theta, point.theta, point.theta + step / guide.share
+        )
+        if kept >= KEPT and gap <= left * enough:
+            return CONVERGED if close else False
+        if left < 0.5 or (kept < KEPT and (vanished or guide.sampled)):
+            if guide.distrust(point):
+                return True
+            if self.separation:
+                return Stop("separation", step)
+            return CONVERGED
+        return False
+
+    def run(self) -> Steps:
+        guide, settled = self.guide, False
+        while True:
+            step, gain = self.plan()
+            self.stuck = self.stuck + 1 if gain > self.last_gain / 2 else 0
+            verdict = self.judge(step, gain, self.stuck >= 2)
+            if verdict is False:
+                trial = self.move(step, gain)
+                if trial:
+                    self.last_gain = gain
+                    yield self.point
+                    continue
+                verdict = self.judge(step, gain, True) or guide.distrust(self.point) or self.damp()
+            if verdict is CONVERGED and not settled:
+                settled, smallest = True, guide.metric.smallest(self.point.theta)
+                if smallest is not self.point.theta:
+                    self.point = self.problem.evaluate(smallest)
+                    yield self.point
+                    continue
+            if isinstance(verdict, Stop):
+                return verdict
+
+    def damp(self) -> Stop | bool:
+        """The last resort when no step along the metric's direction helps."""
+        if self.guide.damping >= 1 or self.damped_at is self.point:
+            return STALLED
+        self.guide.wanted_damping, self.damped_at = 1.0, self.point
+        self.guide.refresh(self.point)
+        return True
+
+    damped_at: Point | None = None
+
+    def move(self, step: np.ndarray, gain: float) -> Trial | None:
+        guide, point = self.guide, self.point
+        rounding = guide.metric.rounding(point.theta)
+        if not gain > 0 or (self.stuck > 30 and gain < self.allowed(1e-13)):
+            return None
+        if not guide.age:
+            self.secants.clear()
+        direction = step
+        if self.secants and self.problem.penalty.smooth:
+            direction = self.secants.direction(point.gradient, guide.metric.solve)
+        noise = 1e-13 * abs(point.cost) + 4 * math.sqrt(abs(point.cost) * rounding) + rounding
+        # On an exponential tail each whole step divides the gain by e, so longer ones are sought.
+        self.sliding = (
+            self.sliding + 1 if 0.01 < gain / self.last_gain < 0.5 and not guide.age else 0
+        )
+        far = self.sliding >= 3 and gain > 1e3 * INVISIBLE * max(abs(point.cost), self.separation)
+        trial = _advance(self.problem, point, direction, gain, noise, 0.03 if far else 0.6)
+        if trial is None or np.array_equal(trial.point.theta, point.theta):
+            return None
+        self.secants.add(point, trial.point)
+        self.point = trial.point
+        guide.stepped(trial.length)
+        return trial
+
+
+def newton(guide: Guide, point: Point, tolerance: Tolerance) -> Steps:
+    """Descend from `point`, which is not yielded again."""
+    return _Descent(guide, point, tolerance).run()
