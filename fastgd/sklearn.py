@@ -55,6 +55,11 @@ class _Translation:
 
         def __getattr__(self, name: str) -> Any: ...
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()  # type: ignore[misc]
+        tags.array_api_support, tags.input_tags.sparse = False, True
+        return tags
+
     def _features(self, X: Any, reset: bool) -> Any:
         if _is_numeric_frame(X):
             return validate_data(self, X, reset=reset, skip_check_array=True)

@@ -114,6 +114,18 @@ class Guide:
             return bool(np.delete(self._violations(point), self.columns).any())
         return self.sampled and self.metric.overlooks(point)
 
+    def retention(self, point: Point, step: np.ndarray, needed: float) -> tuple[float, float]:
+        """The least share of its curvature that a row has left since the metric, and would keep.
+
+        The second is over the longest step that the true Hessian could take in place of `step`.
+        It is not worked out if the first is under `needed`.
+        """
+        thetas = self.metric.theta, point.theta
+        left, kept = self.rows.retention(*thetas, point.theta + step / (0.8 * self.share))
+        if max(needed, 1e-3) <= left < 0.8:
+            (kept,) = self.rows.retention(point.theta, point.theta + step / (left * self.share))
+        return (left, kept) if left >= 1e-3 else (0.0, 0.0)
+
     def stepped(self, length: float) -> None:
         """Damp more after a step that had to be cut short, and less after a whole one."""
         self.age += 1

@@ -86,9 +86,11 @@ class _Descent:
                     return step, gain
                 guide.strikes += 1 if gain < 1e-3 * abs(point.cost) else 0.3
             guide.refresh(point)
-        if guide.sampled and guide.incomplete(point):
+        step, gain = guide.metric.step(point)
+        if guide.sampled and (gain > 10 * abs(point.cost) or guide.incomplete(point)):
             guide.distrust(point)
-        return guide.metric.step(point)
+            return guide.metric.step(point)
+        return step, gain
 
     def judge(self, step: np.ndarray, gain: float, stuck: bool) -> Stop | bool:
         """Why to stop; or else whether the metric has been replaced."""
@@ -105,9 +107,7 @@ class _Descent:
         if point.cost == 0 and self.separation and self.problem.loss.link == "logit":
             return Stop("separation", point.theta)
         # A small gain proves nothing while a row that dominates the curvature is about to lose it.
-        left, kept = guide.rows.retention(
-            guide.metric.theta, point.theta, point.theta + step / guide.share
-        )
+        left, kept = guide.retention(point, step, gap / enough if enough else 0.0)
         if kept >= KEPT and gap <= left * enough:
             return CONVERGED if close else False
         if left < 0.5 or (kept < KEPT and (vanished or guide.sampled)):

@@ -1,0 +1,1 @@
+"""Benchmarks of fastgd beside NumPy and other peers. See docs/benchmarks.md."""

@@ -1,0 +1,98 @@
+"""Whole fits of data in memory."""
+
+import functools
+
+import numpy as np
+
+import fastgd as fg
+from bench import peers
+from bench.problems import Spec, make
+from bench.harness import Contest
+from bench.races.common import Goal, Race, close_to, fit_contest, fit_race
+from bench.races.passes import numpy_squared
+
+LINEAR = Goal("Linear fit", least=2)
+TEXTBOOK = Goal("1,500 textbook steps", least=100)
+SMALL = Goal("Linear fit at 100 × 3", least=2)
+LOGISTIC = Goal("Logistic fit", least=10)
+LOGISTIC_EASY = Goal("Logistic fit, 500 independent columns", least=2)
+POISSON = Goal("Poisson fit", least=8)
+LASSO = Goal("Lasso", least=5)
+CLASSES = Goal("Ten classes", least=5)
+SPARSE = Goal("Sparse logistic fit", least=5)
+SGD = Goal("SGD to within 1%", least=5)
+MEMORY = Goal("Extra memory at 10,000,000 × 50", most_mb=64)
+
+SHAPES = ((5_000_000, 4), (1_000_000, 50), (100_000, 500))
+KINDS = ("independent", "raw")
+
+
+def _textbook(rows, _):
+    data, rate, steps = make(Spec(rows, 50)), 0.01, 1500
+
+    def numpy():
+        theta, costs = np.zeros(51), []
+        for _ in range(steps):
+            cost, gradient = numpy_squared(data.X, data.y, theta)
+            theta = theta - rate * gradient
+            costs.append(cost)
+        return theta, np.array(costs)
+
+    def ours():
+        model = data.fit(solver=fg.GradientDescent(rate, steps))
+        return model.theta, model.history[:-1]
+
+    agrees = close_to(ours(), 1e-9)
+
+    def check(result):  # NumPy's loop is the reference, and too slow to run twice
+        assert not agrees(result), "fastgd's iterates are not those of the NumPy loop"
+
+    return Contest(ours, {"NumPy loop": numpy}, check, patience=300)
+
+
+def _small(_):
+    data, models = make(Spec(100, 3)), peers.installed("sklearn.linear_model")
+    rivals = {"scikit-learn": lambda: peers.theta_of(models.LinearRegression().fit(data.X, data.y))}
+    return fit_contest(data, functools.partial(fg.fit, data.X, data.y), rivals)
+
+
+def _sgd(loss, _):
+    data, models = make(Spec(1_000_000, 50, loss)), peers.installed("sklearn.linear_model")
+    make_peer = models.SGDRegressor if loss == "squared" else functools.partial(models.SGDClassifier, "log_loss")
+
+    def peer(epochs):
+        return peers.theta_of(make_peer(penalty=None, max_iter=epochs, tol=None).fit(data.X, data.y))
+
+    rivals = {"scikit-learn SGD": [functools.partial(peer, epochs) for epochs in (1, 2, 3, 4, 6, 8, 16)]}
+    return fit_contest(data, functools.partial(data.fit, solver=fg.SGD(epochs=1)), rivals, within=0.01)
+
+
+def _memory(loss, _):
+    data = make(Spec(10_000_000, 50, loss, "raw"))
+    return fit_contest(data, data.fit, {})
+
+
+def races(full):
+    shapes = SHAPES if full else [(rows // 4, features) for rows, features in SHAPES]
+    for shape in shapes:
+        for columns in KINDS[0 if full else 1 :]:
+            yield fit_race(LINEAR, Spec(*shape, "squared", columns), full)
+    rows = 1_000_000 if full else 20_000
+    yield Race(TEXTBOOK, f"{rows:,} × 50", functools.partial(_textbook, rows))
+    for shape in shapes[: None if full else 2]:
+        for columns in KINDS[0 if full else 1 :]:
+            easy = shape[1] == 500 and columns == "independent"
+            yield fit_race(LOGISTIC_EASY if easy else LOGISTIC, Spec(*shape, "logistic", columns), full)
+    for columns in KINDS[0 if full else 1 :]:
+        yield fit_race(POISSON, Spec(*shapes[1], "poisson", columns), full)
+    if not (full and peers.installed("sklearn")):
+        return
+    yield Race(SMALL, "100 × 3", _small)
+    for columns in KINDS:
+        yield fit_race(LASSO, Spec(1_000_000, 50, "squared", columns, l1=0.01), full)
+        yield fit_race(CLASSES, Spec(300_000, 50, "logistic", columns, l2=1e-6, outputs=10), full)
+    yield fit_race(SPARSE, Spec(1_000_000, 50_000, "logistic", layout="sparse", l2=1e-6), full)
+    for loss in ("squared", "logistic"):
+        yield Race(SGD, f"{loss} 1,000,000 × 50", functools.partial(_sgd, loss))
+    for loss in ("squared", "logistic"):
+        yield Race(MEMORY, loss, functools.partial(_memory, loss))
