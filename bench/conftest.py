@@ -13,12 +13,16 @@ from fastgd.objective import passes
 
 def pytest_addoption(parser):
     parser.addoption("--size", choices=("quick", "full"), default="quick")
-    parser.addoption("--slow-kernel", type=float, help="make the fused kernel take this many times as long")
+    parser.addoption(
+        "--slow-kernel", type=float, help="make the fused kernel take this many times as long"
+    )
 
 
 def pytest_generate_tests(metafunc):
     races = list(all_races(metafunc.config.getoption("size") == "full"))
-    metafunc.parametrize("race", races, ids=[f"{race.goal.name}: {race.name}".replace("×", "x") for race in races])
+    metafunc.parametrize(
+        "race", races, ids=[f"{race.goal.name}: {race.name}".replace("×", "x") for race in races]
+    )
 
 
 @pytest.fixture(autouse=True)
@@ -32,8 +36,14 @@ def _slow_kernel(request, monkeypatch):
             time.sleep((factor - 1) * (time.perf_counter() - began))
             return sums
 
-        monkeypatch.setattr(passes, "fused", types.SimpleNamespace(**vars(fused) | {"cost_sums": slowed}))
+        monkeypatch.setattr(
+            passes, "fused", types.SimpleNamespace(**vars(fused) | {"cost_sums": slowed})
+        )
 
 
 def pytest_benchmark_update_json(config, benchmarks, output_json):
-    output_json["fastgd"] = {"size": config.getoption("size"), **machine.describe(), **machine.limits()}
+    output_json["fastgd"] = {
+        "size": config.getoption("size"),
+        **machine.describe(),
+        **machine.limits(),
+    }

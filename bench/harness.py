@@ -103,7 +103,9 @@ class _ForkedPeer(_Peer):
         os.kill(self.process.pid, signal.SIGCONT)
         self.pipe.send(request)
         try:
-            answer = self.pipe.recv() if self.pipe.poll(timeout) else (timeout, f"over {timeout:.3g} s")
+            answer = (
+                self.pipe.recv() if self.pipe.poll(timeout) else (timeout, f"over {timeout:.3g} s")
+            )
         except EOFError:
             return 0.0, "failed: crashed"
         os.kill(self.process.pid, signal.SIGSTOP)
@@ -181,7 +183,9 @@ class Heat:
             "ratio": medians[fastest] / seconds if fastest else None,
             "others": self.notes | {n: f"{s:.3g} s" for n, s in medians.items() if n != fastest},
             "gb_per_s": contest.bytes / seconds / 1e9 or None,
-            "share_of_bandwidth": contest.bytes * statistics.median(self.reads) / seconds if self.reads else None,
+            "share_of_bandwidth": contest.bytes * statistics.median(self.reads) / seconds
+            if self.reads
+            else None,
             "gflop_per_s": contest.flops / seconds / 1e9 or None,
             "peak_mb": (contest.peak_bytes() if contest.peak_bytes else self.peak_bytes) / 1e6,
         }

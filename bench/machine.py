@@ -22,12 +22,16 @@ def describe():
     if listing.exists():
         names = [line for line in listing.read_text().splitlines() if line.startswith("model name")]
         cpu = names[0].split(":")[1].strip() if names else cpu
-    installed = {d.name.lower().replace("_", "-"): d.version for d in importlib.metadata.distributions()}
+    installed = {
+        d.name.lower().replace("_", "-"): d.version for d in importlib.metadata.distributions()
+    }
     blas = [pool for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"][:1]
     return {
         "cpu": f"{cpu} ({numba.core.registry.cpu_target.target_context.codegen().magic_tuple()[1]})",
         "threads": thread_count(),
-        "blas": "".join(f"{p['internal_api']} {p['version']} ({p.get('architecture')} kernels)" for p in blas),
+        "blas": "".join(
+            f"{p['internal_api']} {p['version']} ({p.get('architecture')} kernels)" for p in blas
+        ),
         "versions": {"python": platform.python_version()}
         | {name: installed[name] for name in _PACKAGES.split() if name in installed},
     }

@@ -17,21 +17,32 @@ _TOLERANCES = (1e-4, 1e-6, 1e-8)
 
 def installed(package):
     """A package, or None. It is imported before any fork, so that no peer is timed importing."""
-    return importlib.import_module(package) if importlib.util.find_spec(package.split(".")[0]) else None
+    return (
+        importlib.import_module(package)
+        if importlib.util.find_spec(package.split(".")[0])
+        else None
+    )
 
 
 def cost_and_gap(data, theta):
     """J in plain NumPy, and a lower estimate of its gap: the best that one coefficient could do."""
     spec, theta = data.spec, np.asarray(theta, float).reshape(1 + data.spec.features, -1)
     weights = np.ones(spec.rows) if data.weights is None else data.weights
-    weights, cost, (slope, first, second) = weights / weights.sum(), 0.0, np.zeros((3, *theta.shape))
+    weights, cost, (slope, first, second) = (
+        weights / weights.sum(),
+        0.0,
+        np.zeros((3, *theta.shape)),
+    )
     step = spec.rows if sparse.issparse(data.X) else max(1, 1_000_000 // spec.features)
     for start in range(0, spec.rows, step):
         rows = slice(start, start + step)
         X, y, w = data.X[rows].astype(float), data.y[rows], weights[rows, None]
         z = X @ theta[1:] + theta[0]
         if spec.loss == "logistic" and spec.outputs > 2:
-            hit, total = y[:, None] == np.arange(spec.outputs), np.logaddexp.reduce(z, axis=1, keepdims=True)
+            hit, total = (
+                y[:, None] == np.arange(spec.outputs),
+                np.logaddexp.reduce(z, axis=1, keepdims=True),
+            )
             chance = np.exp(z - total)
             value, slopes, bends = total - z[hit][:, None], chance - hit, chance * (1 - chance)
         else:
@@ -57,13 +68,24 @@ def _fitted(data, make, weighted=True):
 
 
 def _ladder(data, make, name="tol"):
-    return [functools.partial(_fitted, data, functools.partial(make, **{name: tol})) for tol in _TOLERANCES]
+    return [
+        functools.partial(_fitted, data, functools.partial(make, **{name: tol}))
+        for tol in _TOLERANCES
+    ]
 
 
 def normal_equations(data, centre):
     """Without `centre`, X is read twice and never copied, but off-centre columns lose digits."""
-    X, y, weights = data.X, data.y.reshape(len(data.y), -1).astype(data.X.dtype, copy=False), data.weights
-    share = np.full(len(y), 1 / len(y), X.dtype) if weights is None else (weights / weights.sum()).astype(X.dtype)
+    X, y, weights = (
+        data.X,
+        data.y.reshape(len(data.y), -1).astype(data.X.dtype, copy=False),
+        data.weights,
+    )
+    share = (
+        np.full(len(y), 1 / len(y), X.dtype)
+        if weights is None
+        else (weights / weights.sum()).astype(X.dtype)
+    )
     x_mean, y_mean = share @ X, share @ y
     X = X - x_mean if centre else X
     left, scale = (X, 1 / len(y)) if weights is None else (X * share[:, None], 1.0)
@@ -93,7 +115,11 @@ def numpy_peers(data):
     if spec.l1 or spec.layout == "sparse" or spec.features > 5000:
         return {}
     if spec.loss == "squared":
-        return {"NumPy normal equations": [functools.partial(normal_equations, data, c) for c in (False, True)]}
+        return {
+            "NumPy normal equations": [
+                functools.partial(normal_equations, data, c) for c in (False, True)
+            ]
+        }
     simple = spec.loss in ("logistic", "poisson") and spec.outputs == 1 and not spec.weighted
     return {"NumPy Newton": functools.partial(numpy_newton, data)} if simple else {}
 
@@ -103,50 +129,90 @@ def _scikit(data, models, label):
     spec, partial = data.spec, functools.partial
     total = spec.rows if data.weights is None else data.weights.sum()
     strength, intel = spec.l1 + spec.l2, label != "scikit-learn"
-    share, newton = spec.l1 / (strength or 1), ["newton-cholesky"] * (spec.features * spec.outputs < 3000)
+    share, newton = (
+        spec.l1 / (strength or 1),
+        ["newton-cholesky"] * (spec.features * spec.outputs < 3000),
+    )
     if spec.loss == "squared" and spec.l1:
+        if not hasattr(models, "ElasticNet"):
+            return {}
         make = partial(models.ElasticNet, strength, l1_ratio=share, max_iter=100_000)
         gram = {f"{label} ElasticNet, precomputed": _ladder(data, partial(make, precompute=True))}
-        return (gram if not intel and spec.features < min(spec.rows, 3000) else {}) | {f"{label} ElasticNet": _ladder(data, make)}
+        return (gram if not intel and spec.features < min(spec.rows, 3000) else {}) | {
+            f"{label} ElasticNet": _ladder(data, make)
+        }
     if spec.loss == "squared":
         ridge = {f"{label} Ridge": _ladder(data, partial(models.Ridge, spec.l2 * total or 1e-10))}
         plain = {f"{label} LinearRegression": partial(_fitted, data, models.LinearRegression)}
         return ridge if spec.l2 else (plain | ridge if intel else ridge | plain)
     if spec.loss == "logistic":
-        make = partial(models.LogisticRegression, C=1 / (strength * total) if strength else 1e12, l1_ratio=share, max_iter=3000)
-        solvers = ["lbfgs", "newton-cg"] if intel else [*newton, "lbfgs", "newton-cg", "liblinear", "sag", "saga"]
+        make = partial(
+            models.LogisticRegression,
+            C=1 / (strength * total) if strength else 1e12,
+            l1_ratio=share,
+            max_iter=3000,
+        )
+        solvers = (
+            ["lbfgs", "newton-cg"]
+            if intel
+            else [*newton, "lbfgs", "newton-cg", "liblinear", "sag", "saga"]
+        )
         solvers = ([] if intel else ["liblinear", "saga"]) if spec.l1 else solvers
-        return {f"{label} {solver}": _ladder(data, partial(make, solver=solver)) for solver in solvers}
+        return {
+            f"{label} {solver}": _ladder(data, partial(make, solver=solver)) for solver in solvers
+        }
     power = {"poisson": 1, "gamma": 2, "tweedie": TWEEDIE_POWER}.get(spec.loss)
     if intel or spec.l1 or not power:
         return {}
     make = partial(models.TweedieRegressor, power=power, alpha=spec.l2, max_iter=3000)
-    return {f"{label} {solver}": _ladder(data, partial(make, solver=solver)) for solver in [*newton, "lbfgs"]}
+    return {
+        f"{label} {solver}": _ladder(data, partial(make, solver=solver))
+        for solver in [*newton, "lbfgs"]
+    }
 
 
 def _glum(data, glum):
     spec = data.spec
-    families = {"squared": "normal", "logistic": "binomial", "tweedie": f"tweedie ({TWEEDIE_POWER})"}
+    families = {
+        "squared": "normal",
+        "logistic": "binomial",
+        "tweedie": f"tweedie ({TWEEDIE_POWER})",
+    }
     if spec.outputs > 1 or spec.loss == "huber" or (spec.features > 5000 and not spec.l1):
         return {}
     strength = spec.l1 + spec.l2
     make = functools.partial(
-        glum.GeneralizedLinearRegressor, family=families.get(spec.loss, spec.loss), alpha=strength, l1_ratio=spec.l1 / (strength or 1)
+        glum.GeneralizedLinearRegressor,
+        family=families.get(spec.loss, spec.loss),
+        alpha=strength,
+        l1_ratio=spec.l1 / (strength or 1),
     )
     return {"glum": _ladder(data, make, "gradient_tol")}
 
 
 def _skglm(data, skglm):
     spec, strength = data.spec, data.spec.l1 + data.spec.l2
-    fits = {"squared": "Quadratic", "logistic": "Logistic", "poisson": "Poisson", "gamma": "Gamma", "huber": "Huber"}
+    fits = {
+        "squared": "Quadratic",
+        "logistic": "Logistic",
+        "poisson": "Poisson",
+        "gamma": "Gamma",
+        "huber": "Huber",
+    }
     if not strength or spec.loss not in fits or spec.outputs > 1 or spec.weighted:
         return {}
 
     def make(tol):
         datafit = getattr(skglm.datafits, fits[spec.loss])(*[HUBER_DELTA] * (spec.loss == "huber"))
-        solver = skglm.solvers.AndersonCD if spec.loss in ("squared", "huber") else skglm.solvers.ProxNewton
+        solver = (
+            skglm.solvers.AndersonCD
+            if spec.loss in ("squared", "huber")
+            else skglm.solvers.ProxNewton
+        )
         penalty = skglm.penalties.L1_plus_L2(strength, spec.l1 / strength)
-        return skglm.GeneralizedLinearEstimator(datafit, penalty, solver(tol=tol, fit_intercept=True))
+        return skglm.GeneralizedLinearEstimator(
+            datafit, penalty, solver(tol=tol, fit_intercept=True)
+        )
 
     with contextlib.suppress(Exception), warnings.catch_warnings():  # compile it before it is timed
         warnings.simplefilter("ignore")
@@ -163,11 +229,15 @@ def _lbfgs(data, tol):
         coef = theta[1:] / spread
         value, slopes, _ = terms(data.spec.loss, data.y, X @ coef.astype(X.dtype) + theta[0])
         slopes = weights * slopes
-        gradient = np.append(slopes.sum(), (X.T @ slopes.astype(X.dtype) + data.spec.l2 * coef) / spread)
+        gradient = np.append(
+            slopes.sum(), (X.T @ slopes.astype(X.dtype) + data.spec.l2 * coef) / spread
+        )
         return weights @ value + data.spec.l2 / 2 * coef @ coef, gradient
 
     options = {"gtol": tol, "ftol": 1e-15, "maxiter": 5000}
-    theta = optimize.minimize(function, np.zeros(1 + X.shape[1]), jac=True, method="L-BFGS-B", options=options).x
+    theta = optimize.minimize(
+        function, np.zeros(1 + X.shape[1]), jac=True, method="L-BFGS-B", options=options
+    ).x
     return np.append(theta[0], theta[1:] / spread)
 
 
@@ -182,9 +252,22 @@ def all_peers(data):
         _skglm(data, skglm) if (skglm := installed("skglm")) else {},
     ]
     if data.spec.loss in ("huber", "binomial") and not data.spec.l1:
-        groups.append({"SciPy L-BFGS": [functools.partial(_lbfgs, data, tol) for tol in _TOLERANCES]})
+        groups.append(
+            {"SciPy L-BFGS": [functools.partial(_lbfgs, data, tol) for tol in _TOLERANCES]}
+        )
     for group in groups:
         found |= group
     favourite = "newton-cholesky" if data.spec.features < 300 else "glum"
     early = data.spec.columns == "raw" or data.spec.l1
-    return dict(sorted(found.items(), key=lambda item: not (early and data.spec.loss != "squared" and (favourite in item[0] or "glum" in item[0]))))
+    return dict(
+        sorted(
+            found.items(),
+            key=lambda item: (
+                not (
+                    early
+                    and data.spec.loss != "squared"
+                    and (favourite in item[0] or "glum" in item[0])
+                )
+            ),
+        )
+    )

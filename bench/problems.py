@@ -76,7 +76,13 @@ class Data:
         """The arguments that define J."""
         spec = self.spec
         rows = {"weights": self.weights, "offset": self.offset}
-        return {"loss": self.loss, "l1": spec.l1, "l2": spec.l2, "intercept": spec.intercept, **rows}
+        return {
+            "loss": self.loss,
+            "l1": spec.l1,
+            "l2": spec.l2,
+            "intercept": spec.intercept,
+            **rows,
+        }
 
     def fit(self, **more):
         return fg.fit(self.X, self.y, positive=self.spec.positive, **self.options, **more)
@@ -86,13 +92,17 @@ def _sparse_columns(spec, random):
     count = spec.rows * min(spec.stored, spec.features)
     columns = (spec.features * random.random(count) ** 3).astype(np.int32)
     starts = np.arange(0, count + 1, count // spec.rows, dtype=np.int32)
-    X = sparse.csr_array((random.standard_normal(count), columns, starts), (spec.rows, spec.features))
+    X = sparse.csr_array(
+        (random.standard_normal(count), columns, starts), (spec.rows, spec.features)
+    )
     X.sum_duplicates()
     return X
 
 
 def _standard_columns(spec, random):
-    X = random.standard_normal((spec.rows, spec.features), spec.dtype if not spec.hazards else float)
+    X = random.standard_normal(
+        (spec.rows, spec.features), spec.dtype if not spec.hazards else float
+    )
     if spec.columns == "raw":
         for start in range(0, spec.rows, 4096):  # in place, for data that fills the memory
             block = X[start : start + 4096]
@@ -168,7 +178,9 @@ def make(spec: Spec) -> Data:
     coef = random.standard_normal((spec.features, spec.outputs))
     if spec.l1:
         coef *= random.random(coef.shape) < max(min(0.3, 50 / spec.features), 1 / spec.features)
-    coef /= np.sqrt(min(spec.stored, spec.features) if skewed else np.count_nonzero(coef[:, 0]) or 1)
+    coef /= np.sqrt(
+        min(spec.stored, spec.features) if skewed else np.count_nonzero(coef[:, 0]) or 1
+    )
     z = (X @ coef.astype(X.dtype)).astype(float) + 0.3
     if "rare_class" in spec.hazards:
         z[:, 0] -= np.log(spec.rows / 6) * (1 if spec.loss in ("logistic", "binomial") else 2)

@@ -20,10 +20,18 @@ def terms(loss, y, z):
     if loss == "huber":
         inside, size = np.abs(z - y) <= HUBER_DELTA, np.abs(z - y)
         value = np.where(inside, size**2 / 2, HUBER_DELTA * (size - HUBER_DELTA / 2))
-        return value, np.clip(z - y, -HUBER_DELTA, HUBER_DELTA), np.where(inside, 1, 1e-9 / (1 + size))
+        return (
+            value,
+            np.clip(z - y, -HUBER_DELTA, HUBER_DELTA),
+            np.where(inside, 1, 1e-9 / (1 + size)),
+        )
     if loss in ("logistic", "binomial"):
         down, up = np.logaddexp(0, -z), np.logaddexp(0, z)
-        return y * down + (1 - y) * up, (1 - y) * np.exp(-down) - y * np.exp(-up), np.exp(-down - up)
+        return (
+            y * down + (1 - y) * up,
+            (1 - y) * np.exp(-down) - y * np.exp(-up),
+            np.exp(-down - up),
+        )
     mean = np.exp(z)
     if loss == "poisson":
         return mean - y + y * (np.log(np.where(y > 0, y, 1)) - z), mean - y, mean
@@ -79,7 +87,9 @@ class Reference:
         return (8 * EPSILON) ** 2 * (((B * theta.ravel()) ** 2).sum() + 1)
 
     def _newton(self, theta, slope, curvature, free):
-        ridge = np.sqrt(Long(self.spec.l2)) * np.diag((self.coefficient & np.isfinite(theta)).ravel())
+        ridge = np.sqrt(Long(self.spec.l2)) * np.diag(
+            (self.coefficient & np.isfinite(theta)).ravel()
+        )
         B = np.vstack([self._root(self.A, curvature, theta.shape[1]), ridge]).T.copy()
         sizes = np.sqrt((self._root(self.raw, curvature, theta.shape[1]) ** 2).sum(axis=0))
         basis, step = [], np.zeros(theta.size, Long)
@@ -126,7 +136,11 @@ class Reference:
     def separable(self):
         """Whether some direction raises no row's loss and lowers at least one for ever."""
         spec = self.spec
-        if spec.loss in ("squared", "huber", "gamma") or (spec.l1 or spec.l2) and not spec.intercept:
+        if (
+            spec.loss in ("squared", "huber", "gamma")
+            or (spec.l1 or spec.l2)
+            and not spec.intercept
+        ):
             return False
         A = (self.A[:, :1] if spec.l1 or spec.l2 else self.A).astype(float)
         typical = [np.median(np.abs(c[c != 0])) if c.any() else 1 for c in A.T]
@@ -159,7 +173,11 @@ def fault(data, model):
     coef = model.coef.reshape(len(model.coef), -1)
     theta = np.vstack([model.centred_intercept, coef]).astype(Long)
     with np.errstate(all="ignore"):
-        cost, least, floor = reference.cost(theta), reference.least_cost(theta), reference.rounding(theta)
+        cost, least, floor = (
+            reference.cost(theta),
+            reference.least_cost(theta),
+            reference.rounding(theta),
+        )
     noise = np.sqrt(2 * abs(cost) * floor)
     if data.spec.loss in ("poisson", "gamma", "tweedie"):  # as `terms` writes them, these cancel
         floor += 10 * np.finfo(Long).eps * (reference.w @ (1 + reference.y)).sum()

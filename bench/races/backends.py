@@ -23,14 +23,23 @@ WARM_START = Goal("Import and first fit, warm cache", least=1)
 COLD_START = Goal("Import and first fit, empty cache", most_seconds=10)
 
 _FIRST_FIT = "import numpy as np; X = np.random.default_rng(0).random((1000, 3)); y = {}; print({})"
-_TARGETS = {"logistic": "np.arange(1000) % 2", "binomial": "X[::-1, 0]", "classes": "np.arange(1000) % 3"}
+_TARGETS = {
+    "logistic": "np.arange(1000) % 2",
+    "binomial": "X[::-1, 0]",
+    "classes": "np.arange(1000) % 3",
+}
 _LOSSES = {"tweedie": "fg.Tweedie(1.5)", "huber": "fg.Huber(0.1)", "classes": "'logistic'"}
 
 
 def _estimator(name, loss, _):
     data = make(Spec(1_000_000, 50, loss, "raw", l2=1e-6))
     estimator = getattr(fg.sklearn, name)(**{"alpha": 1e-6} if loss == "poisson" else {})
-    return fit_contest(data, lambda: peers.theta_of(estimator.fit(data.X, data.y)), {"fg.fit": data.fit}, forked=False)
+    return fit_contest(
+        data,
+        lambda: peers.theta_of(estimator.fit(data.X, data.y)),
+        {"fg.fit": data.fit},
+        forked=False,
+    )
 
 
 def _groups(_):
@@ -50,7 +59,12 @@ def _groups(_):
     def numpy():
         return np.array([np.linalg.lstsq(A, b)[0] for A, b in zip(with_ones, y, strict=True)])
 
-    return Contest(functools.partial(each_group, X, y), {"lstsq in a loop": numpy}, close_to(numpy(), 1e-10), forked=False)
+    return Contest(
+        functools.partial(each_group, X, y),
+        {"lstsq in a loop": numpy},
+        close_to(numpy(), 1e-10),
+        forked=False,
+    )
 
 
 def _own_poisson(y, z):
@@ -61,7 +75,9 @@ def _own_poisson(y, z):
 
 def _own_loss(rows, _):
     data, loss = make(Spec(rows, 4, "poisson")), fg.Loss(_own_poisson, link="log")
-    return fit_contest(data, functools.partial(fg.fit, data.X, data.y, loss), {"built-in": data.fit}, forked=False)
+    return fit_contest(
+        data, functools.partial(fg.fit, data.X, data.y, loss), {"built-in": data.fit}, forked=False
+    )
 
 
 def _summary(loss, _):
@@ -71,7 +87,11 @@ def _summary(loss, _):
     with_ones = sm.add_constant(data.X)
 
     def peer():
-        return (sm.OLS(data.y, with_ones).fit() if loss == "squared" else sm.Logit(data.y, with_ones).fit(disp=0)).bse
+        return (
+            sm.OLS(data.y, with_ones).fit()
+            if loss == "squared"
+            else sm.Logit(data.y, with_ones).fit(disp=0)
+        ).bse
 
     def ours():  # with the fit, since statsmodels has no errors without one
         return fg.summary(data.fit(), data.X, data.y).standard_errors
@@ -80,14 +100,22 @@ def _summary(loss, _):
 
 
 def _python(code, **variables):
-    done = subprocess.run([sys.executable, "-c", code], env=os.environ | variables, check=True, capture_output=True)
+    done = subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | variables, check=True, capture_output=True
+    )
     return float(done.stdout)
 
 
 def _warm_start(_):
     ours = "import fastgd as fg; " + _FIRST_FIT.format("X[:, 0] ** 2", "fg.fit(X, y).intercept")
-    peer = "from sklearn.linear_model import LinearRegression as L; " + _FIRST_FIT.format("X[:, 0] ** 2", "L().fit(X, y).intercept_")
-    return Contest(functools.partial(_python, ours), {"scikit-learn": functools.partial(_python, peer)}, close_to(_python(peer), 1e-9))
+    peer = "from sklearn.linear_model import LinearRegression as L; " + _FIRST_FIT.format(
+        "X[:, 0] ** 2", "L().fit(X, y).intercept_"
+    )
+    return Contest(
+        functools.partial(_python, ours),
+        {"scikit-learn": functools.partial(_python, peer)},
+        close_to(_python(peer), 1e-9),
+    )
 
 
 def _cold_start(name, _):
@@ -105,12 +133,22 @@ def races(full):
     rows = 5_000_000 if full else 1_000_000
     yield Race(OWN_LOSS, f"Poisson {rows:,} × 4", functools.partial(_own_loss, rows))
     if full and peers.installed("sklearn"):
-        for name, loss in ("Ridge", "squared"), ("LogisticRegression", "logistic"), ("PoissonRegressor", "poisson"):
-            yield Race(ESTIMATORS, f"{name} 1,000,000 × 50", functools.partial(_estimator, name, loss))
+        for name, loss in (
+            ("Ridge", "squared"),
+            ("LogisticRegression", "logistic"),
+            ("PoissonRegressor", "poisson"),
+        ):
+            yield Race(
+                ESTIMATORS, f"{name} 1,000,000 × 50", functools.partial(_estimator, name, loss)
+            )
         yield Race(WARM_START, "1,000 × 3", _warm_start)
     for loss in ("squared", "logistic") if full and peers.installed("statsmodels") else ():
         yield Race(SUMMARY, f"{loss} 1,000,000 × 50", functools.partial(_summary, loss))
-    for name in ("squared", "logistic", "classes", "binomial", "poisson", "gamma", "tweedie", "huber") if full else ():
+    for name in (
+        ("squared", "logistic", "classes", "binomial", "poisson", "gamma", "tweedie", "huber")
+        if full
+        else ()
+    ):
         yield Race(COLD_START, name, functools.partial(_cold_start, name))
     # Last, since `prange` may start OpenMP, after which this process is not safe to fork.
     yield Race(GROUPS, "50 × 3 each", _groups)

@@ -45,7 +45,13 @@ def matrix(width, dtype, order, full):
 def layouts(full):
     """(width, dtype, order) of each dense case."""
     if not full:
-        return [(3, "float64", "C"), (17, "float32", "C"), (127, "float64", "C"), (10, "float32", "F"), (500, "float64", "F")]
+        return [
+            (3, "float64", "C"),
+            (17, "float32", "C"),
+            (127, "float64", "C"),
+            (10, "float32", "F"),
+            (500, "float64", "F"),
+        ]
     return [(w, dtype, order) for dtype in ("float64", "float32") for order in "CF" for w in WIDTHS]
 
 
@@ -53,7 +59,11 @@ def close_to(expected, tolerance):
     """A check that a result, or each part of one, is within `tolerance` of the expected's size."""
 
     def check(result):
-        pairs = zip(result, expected, strict=True) if isinstance(expected, tuple) else [(result, expected)]
+        pairs = (
+            zip(result, expected, strict=True)
+            if isinstance(expected, tuple)
+            else [(result, expected)]
+        )
         error = max(float(np.abs(np.asarray(a) - b).max() / np.abs(b).max()) for a, b in pairs)
         return None if error <= tolerance else f"off by {error:.0e}"
 
@@ -76,7 +86,9 @@ def fit_contest(data, ours, rivals, within=1e-6, **more):
         return None if excess <= within else f"{excess:.0e} above the optimum"
 
     def check_ours(result):
-        return check(result) if gap <= 1e-9 * best + floor else f"its gap is at least {gap / best:.0e}"
+        return (
+            check(result) if gap <= 1e-9 * best + floor else f"its gap is at least {gap / best:.0e}"
+        )
 
     return Contest(ours, rivals, check, check_ours, **more)
 
@@ -84,6 +96,8 @@ def fit_contest(data, ours, rivals, within=1e-6, **more):
 def fit_race(goal, spec, full):
     def build(_):
         data = make(spec)
-        return fit_contest(data, data.fit, peers.all_peers(data) if full else peers.numpy_peers(data))
+        return fit_contest(
+            data, data.fit, peers.all_peers(data) if full else peers.numpy_peers(data)
+        )
 
     return Race(goal, str(spec), build)

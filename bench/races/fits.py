@@ -58,13 +58,23 @@ def _small(_):
 
 def _sgd(loss, _):
     data, models = make(Spec(1_000_000, 50, loss)), peers.installed("sklearn.linear_model")
-    make_peer = models.SGDRegressor if loss == "squared" else functools.partial(models.SGDClassifier, "log_loss")
+    make_peer = (
+        models.SGDRegressor
+        if loss == "squared"
+        else functools.partial(models.SGDClassifier, "log_loss")
+    )
 
     def peer(epochs):
-        return peers.theta_of(make_peer(penalty=None, max_iter=epochs, tol=None).fit(data.X, data.y))
+        return peers.theta_of(
+            make_peer(penalty=None, max_iter=epochs, tol=None).fit(data.X, data.y)
+        )
 
-    rivals = {"scikit-learn SGD": [functools.partial(peer, epochs) for epochs in (1, 2, 3, 4, 6, 8, 16)]}
-    return fit_contest(data, functools.partial(data.fit, solver=fg.SGD(epochs=1)), rivals, within=0.01)
+    rivals = {
+        "scikit-learn SGD": [functools.partial(peer, epochs) for epochs in (1, 2, 3, 4, 6, 8, 16)]
+    }
+    return fit_contest(
+        data, functools.partial(data.fit, solver=fg.SGD(epochs=1)), rivals, within=0.01
+    )
 
 
 def _memory(loss, _):
@@ -82,7 +92,9 @@ def races(full):
     for shape in shapes[: None if full else 2]:
         for columns in KINDS[0 if full else 1 :]:
             easy = shape[1] == 500 and columns == "independent"
-            yield fit_race(LOGISTIC_EASY if easy else LOGISTIC, Spec(*shape, "logistic", columns), full)
+            yield fit_race(
+                LOGISTIC_EASY if easy else LOGISTIC, Spec(*shape, "logistic", columns), full
+            )
     for columns in KINDS[0 if full else 1 :]:
         yield fit_race(POISSON, Spec(*shapes[1], "poisson", columns), full)
     if not (full and peers.installed("sklearn")):

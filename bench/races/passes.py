@@ -38,9 +38,13 @@ def numpy_logistic(X, y, theta):
 
 def _in_float64(function, X, y, theta):
     starts = range(0, len(y), max(1, 1_000_000 // X.shape[1]))
-    parts = [(X[s : s + starts.step].astype(float), y[s : s + starts.step].astype(float)) for s in starts]
+    parts = [
+        (X[s : s + starts.step].astype(float), y[s : s + starts.step].astype(float)) for s in starts
+    ]
     results = [function(*part, theta.astype(float)) for part in parts]
-    return tuple(np.average(column, 0, [len(y) for _, y in parts]) for column in zip(*results, strict=True))
+    return tuple(
+        np.average(column, 0, [len(y) for _, y in parts]) for column in zip(*results, strict=True)
+    )
 
 
 def _other_logistic_peers(X, y, theta):
@@ -65,7 +69,9 @@ def _other_logistic_peers(X, y, theta):
                 z = X @ theta[1:] + theta[0]
                 return (jax.nn.softplus(z) - y * z).mean()
 
-            return functools.partial(jax.jit(jax.value_and_grad(cost)), *map(jax.device_put, (theta, X, y)))
+            return functools.partial(
+                jax.jit(jax.value_and_grad(cost)), *map(jax.device_put, (theta, X, y))
+            )
 
         found["JAX"] = lambda: jax.block_until_ready(compiled()())
     return found
@@ -103,14 +109,24 @@ def _small(_):
     random = np.random.default_rng(0)
     X, y, theta = random.random((100, 3)), random.random(100), random.random(4)
     numpy = functools.partial(numpy_squared, X, y, theta)
-    return Contest(functools.partial(fg.Objective(X, y), theta), {"NumPy": numpy}, close_to(numpy(), 1e-12))
+    return Contest(
+        functools.partial(fg.Objective(X, y), theta), {"NumPy": numpy}, close_to(numpy(), 1e-12)
+    )
 
 
 def races(full):
     for layout in layouts(full):
-        yield Race(SQUARED, "{} columns, {}, {}".format(*layout), functools.partial(_pass, "squared", layout, full))
+        yield Race(
+            SQUARED,
+            "{} columns, {}, {}".format(*layout),
+            functools.partial(_pass, "squared", layout, full),
+        )
     for layout in [(width, "float64", "C") for width in WIDTHS] if full else layouts(full)[:3]:
-        yield Race(LOGISTIC, "{} columns, {}, {}".format(*layout), functools.partial(_pass, "logistic", layout, full))
+        yield Race(
+            LOGISTIC,
+            "{} columns, {}, {}".format(*layout),
+            functools.partial(_pass, "logistic", layout, full),
+        )
     rows = 1_000_000 if full else 200_000
     yield Race(HYPOTHESES, f"{rows:,} × 10", functools.partial(_hypotheses, rows))
     yield Race(SMALL, "100 × 3", _small)

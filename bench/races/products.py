@@ -19,7 +19,12 @@ TRANSPOSE = Goal("transpose", least=2)
 def _contest(ours, numpy, *arguments, **sizes):
     expected = numpy(*arguments)
     check = close_to(expected, 1e-10 if expected.dtype == float else 2e-2)
-    return Contest(functools.partial(ours, *arguments), {"NumPy": functools.partial(numpy, *arguments)}, check, **sizes)
+    return Contest(
+        functools.partial(ours, *arguments),
+        {"NumPy": functools.partial(numpy, *arguments)},
+        check,
+        **sizes,
+    )
 
 
 def _random(shape, dtype):
@@ -28,12 +33,16 @@ def _random(shape, dtype):
 
 def _matvec(layout, full, _):
     A = matrix(*layout, full)
-    return _contest(fg.matvec, np.dot, A, _random(A.shape[1], A.dtype), bytes=A.nbytes + A[:, 0].nbytes)
+    return _contest(
+        fg.matvec, np.dot, A, _random(A.shape[1], A.dtype), bytes=A.nbytes + A[:, 0].nbytes
+    )
 
 
 def _rmatvec(layout, full, _):
     A = matrix(*layout, full)
-    return _contest(fg.rmatvec, lambda A, r: r @ A, A, _random(len(A), A.dtype), bytes=A.nbytes + A[:, 0].nbytes)
+    return _contest(
+        fg.rmatvec, lambda A, r: r @ A, A, _random(len(A), A.dtype), bytes=A.nbytes + A[:, 0].nbytes
+    )
 
 
 def _tall(layout, columns, full, _):
@@ -75,15 +84,27 @@ def races(full):
     for layout in layouts(full)[:: 1 if full else 2]:
         yield Race(VECTORS, f"matvec, {named(*layout)}", partial(_matvec, layout, full))
         yield Race(VECTORS, f"rmatvec, {named(*layout)}", partial(_rmatvec, layout, full))
-    tall = [(50, "float64", "C"), (10, "float64", "C"), (500, "float64", "C"), (50, "float64", "F"), (50, "float32", "C")]
+    tall = [
+        (50, "float64", "C"),
+        (10, "float64", "C"),
+        (500, "float64", "C"),
+        (50, "float64", "F"),
+        (50, "float32", "C"),
+    ]
     for layout in tall[: None if full else 1]:
         for columns in (2, 5, 12, 32):
-            yield Race(TALL, f"{named(*layout)}, by {columns}", partial(_tall, layout, columns, full))
+            yield Race(
+                TALL, f"{named(*layout)}, by {columns}", partial(_tall, layout, columns, full)
+            )
     for dtype in ("float64", "float32")[: None if full else 1]:
         for side in (256, 512, 1000, 2048) if full else (512, 1000):
             yield Race(SQUARE, f"{side}, {dtype}", partial(_square, side, dtype))
-    for layout in [(50, "float64", "C"), (10, "float64", "F"), (127, "float32", "C")][: None if full else 2]:
+    for layout in [(50, "float64", "C"), (10, "float64", "F"), (127, "float32", "C")][
+        : None if full else 2
+    ]:
         yield Race(GRAM, named(*layout), partial(_gram, layout, full))
     yield Race(COMBINE, "1000 columns, float64, C", partial(_combine, full))
-    for layout in [(50, "float64", "C"), (5000, "float64", "C"), (2048, "float32", "C")][: None if full else 2]:
+    for layout in [(50, "float64", "C"), (5000, "float64", "C"), (2048, "float32", "C")][
+        : None if full else 2
+    ]:
         yield Race(TRANSPOSE, named(*layout), partial(_transpose, layout, full))

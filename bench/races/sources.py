@@ -38,7 +38,9 @@ def write_parquet(data, stack):
     path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "rows.parquet"
     for start in range(0, data.spec.rows, 2**17):
         rows = slice(start, start + 2**17)
-        table = pa.table(columns_of(dataclasses.replace(data, X=data.X[rows])) | {"y": data.y[rows]})
+        table = pa.table(
+            columns_of(dataclasses.replace(data, X=data.X[rows])) | {"y": data.y[rows]}
+        )
         if not start:
             writer = parquet.ParquetWriter(path, table.schema, use_dictionary=False)
         writer.write_table(table)
@@ -55,7 +57,9 @@ def after_reading(data, read, rivals):
         return function()
 
     return {
-        f"pandas and {name}": [functools.partial(timed, f) for f in (ladder if isinstance(ladder, list) else [ladder])]
+        f"pandas and {name}": [
+            functools.partial(timed, f) for f in (ladder if isinstance(ladder, list) else [ladder])
+        ]
         for name, ladder in rivals.items()
     }
 
@@ -72,14 +76,18 @@ def _parquet(stack):
 
     data = make(Spec(10_000_000, 50, "squared", "raw"))
     path = write_parquet(data, stack)
-    ridge = {name: peer for name, peer in peers.all_peers(data).items() if name == "scikit-learn Ridge"}
+    ridge = {
+        name: peer for name, peer in peers.all_peers(data).items() if name == "scikit-learn Ridge"
+    }
 
     def ours():
         model = fg.fit(path, "y")
         assert model.passes == 1
         return model
 
-    return fit_contest(data, ours, after_reading(data, functools.partial(pd.read_parquet, path), ridge))
+    return fit_contest(
+        data, ours, after_reading(data, functools.partial(pd.read_parquet, path), ridge)
+    )
 
 
 def _streamed(rows, stack):
@@ -88,7 +96,9 @@ def _streamed(rows, stack):
 
     def ours():
         command = [sys.executable, "-c", _FIT_AND_MEASURE, str(path)]
-        theta, kilobytes = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+        theta, kilobytes = json.loads(
+            subprocess.run(command, check=True, capture_output=True).stdout
+        )
         peaks.append(int(kilobytes) * 1024)
         return np.array(theta)
 
@@ -98,7 +108,12 @@ def _streamed(rows, stack):
 def local_client(stack):
     from distributed import Client
 
-    options = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": 0, "silence_logs": 50}
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "memory_limit": 0,
+        "silence_logs": 50,
+    }
     return stack.enter_context(Client(n_workers=2, threads_per_worker=1, **options))
 
 
@@ -108,9 +123,14 @@ def on_workers(client, values, partitions):
 
     parts = np.array_split(values, partitions)
     workers = list(client.nthreads())
-    futures = [client.scatter(part, workers=[workers[i % 2]], direct=True, hash=False) for i, part in enumerate(parts)]
+    futures = [
+        client.scatter(part, workers=[workers[i % 2]], direct=True, hash=False)
+        for i, part in enumerate(parts)
+    ]
     pairs = zip(futures, parts, strict=True)
-    whole = da.concatenate([da.from_delayed(f, part.shape, part.dtype) for f, part in pairs]).persist()
+    whole = da.concatenate(
+        [da.from_delayed(f, part.shape, part.dtype) for f, part in pairs]
+    ).persist()
     wait(whole)
     return whole
 
@@ -129,7 +149,10 @@ def _cluster(rows, stack):
         assert model.passes + 1 <= 10  # one more round looks at the first rows
         return model
 
-    rivals = {f"dask-ml {s}": [functools.partial(peer, s, tol) for tol in (1e-2, 1e-4)] for s in ("lbfgs", "newton")}
+    rivals = {
+        f"dask-ml {s}": [functools.partial(peer, s, tol) for tol in (1e-2, 1e-4)]
+        for s in ("lbfgs", "newton")
+    }
     return fit_contest(data, ours, rivals, forked=False)
 
 
@@ -138,7 +161,9 @@ def races(full):
         return
     for name in ("pandas", "polars"):
         for loss in ("squared", "logistic") if (library := peers.installed(name)) else ():
-            yield Race(FRAMES, f"{name}, {loss} 1,000,000 × 50", functools.partial(_frame, library, loss))
+            yield Race(
+                FRAMES, f"{name}, {loss} 1,000,000 × 50", functools.partial(_frame, library, loss)
+            )
     if all(map(peers.installed, ("duckdb", "pyarrow", "pandas", "sklearn"))):
         yield Race(PARQUET, "10,000,000 × 50", _parquet)
         for rows in (1_000_000, 10_000_000) if sys.platform == "linux" else ():

@@ -31,7 +31,8 @@ def _weight_of_hits(predictor: Predictor, batch: Batch) -> float:
 
 def _entropy(span: Span) -> np.ndarray:
     """The log loss that remains when proportions are predicted exactly."""
-    terms = sum(-share * np.log(np.where(share > 0, share, 1.0)) for share in (span.y, 1 - span.y))
+    y = span.y.astype(float)
+    terms = sum(-share * np.log(np.where(share > 0, share, 1.0)) for share in (y, 1 - y))
     return np.asarray((terms * span.weights if span.weights.size else terms).sum(axis=1))  # type: ignore[union-attr]
 
 

@@ -47,10 +47,10 @@ class Effort(NamedTuple):
     result: int = 0
 
 
-def floats(values: np.ndarray | None, start: int, stop: int) -> np.ndarray:
+def floats(values: np.ndarray | None, start: int, stop: int, dtype: Any = np.float64) -> np.ndarray:
     if values is None:
         return NOTHING
-    part = np.ascontiguousarray(values[start:stop].T, np.float64)
+    part = np.ascontiguousarray(values[start:stop].T, dtype)
     return read_only(part if part.flags.aligned else part.copy())
 
 
@@ -81,7 +81,11 @@ class Batch:
 
     def targets_of(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """y, weights and offset of a range of rows, as kernels take them."""
-        y = _NO_TARGETS if self.y is None else floats(self.y, start, stop).reshape(self.targets, -1)
+        y = _NO_TARGETS
+        if self.y is not None:  # kernels widen a float32 y themselves, where X makes that usual
+            narrow = self.y.dtype == np.float32 and self.X.row_bytes == 4 * self.X.shape[1]
+            y = floats(self.y, start, stop, np.float32 if narrow else np.float64)
+            y = y.reshape(self.targets, -1)
         return y, floats(self.weights, start, stop), floats(self.offset, start, stop)
 
     def span(self, start: int, stop: int) -> Span:

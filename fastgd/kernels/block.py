@@ -4,20 +4,23 @@ from typing import Any
 
 from numba import float64, intp
 
-from fastgd.kernels.dense import add_blend, add_dots
+from fastgd.kernels.dense import ALL_LINES, add_blend, add_dots
 from fastgd.kernels.memory import line, load, prefetch, store
-from fastgd.kernels.registers import LANES, first_lane, row_sums, vector
+from fastgd.kernels.registers import LANES, first_lane, row_sums, long_vector, LONG
 from fastgd.kernels.storage import Columns, Rows, is_a
 from fastgd.losses.workspace import BLOCK
 from fastgd.runtime.jit import by_type, helper, inlined
 
-#: Which lines of the next block a visit to this one prefetches.
-FIRST_VISIT, SECOND_VISIT, ONLY_VISIT = range(3)
 
 # A block of rows and the next, as it arrives, stay in the first-level cache.
-_ROW_BLOCK_BYTES = 16 * 1024
-# Columns need long runs to keep memory busy, so their blocks live in the second-level cache.
-_COLUMN_BLOCK_BYTES, _SHORTEST_RUN = 256 * 1024, 64
+_BLOCK_BYTES = 12 * 1024
+# Memory serves runs of a column poorly if they are shorter than this.
+_SHORTEST_RUN = 64
+
+
+@inlined
+def _fitting_rows(X: Any) -> int:
+    return min(BLOCK, _BLOCK_BYTES // max(1, X.columns * X.values.itemsize))
 
 
 @by_type
@@ -25,14 +28,28 @@ def block_rows(X: Any) -> Any:
     """How many rows to work on at once."""
 
     def of_rows(X: Any) -> Any:
-        fitting = _ROW_BLOCK_BYTES // max(1, X.columns * X.values.itemsize)
-        return max(LANES, min(BLOCK, fitting - fitting % LANES))
+        return max(LANES, _fitting_rows(X) // LANES * LANES)
 
     def of_columns(X: Any) -> Any:
-        fitting = _COLUMN_BLOCK_BYTES // max(1, X.columns * X.values.itemsize)
-        return max(_SHORTEST_RUN, min(BLOCK, fitting - fitting % 16))
+        fitting = _fitting_rows(X) // LONG * LONG
+        return fitting if fitting >= _SHORTEST_RUN else BLOCK
 
     return of_rows if is_a(X, Rows) else of_columns if is_a(X, Columns) else lambda X: BLOCK
+
+
+@by_type
+def _plan_fetch(X: Any, block: Any, visit: Any) -> Any:
+    """How far ahead to prefetch, and for which lines."""
+
+    def of_columns(X: Any, block: Any, visit: Any) -> Any:
+        if (block[1] - block[0]) * X.columns * X.values.itemsize <= _BLOCK_BYTES:
+            return block[2] - block[0], visit
+        # A block this large would push the next out of the cache, so only its start is fetched.
+        return 512 // X.values.itemsize, ALL_LINES if visit else visit
+
+    if is_a(X, Columns):
+        return of_columns
+    return lambda X, block, visit: ((block[2] - block[0]) * X.stride, visit)
 
 
 @inlined
@@ -50,12 +67,12 @@ def add_scores(view: Any, block: Any, coef: Any, scores: Any, visit: Any) -> Any
 
     def of_rows(view: Any, block: Any, coef: Any, scores: Any, visit: Any) -> None:
         X = view[0]
-        fetch = (block[2] - block[0] + (visit == SECOND_VISIT)) * X.stride, visit == ONLY_VISIT
+        fetch = _plan_fetch(X, block, visit)
         add_dots(view, block[:2], (intp(0), X.columns), coef, scores, fetch)
 
     def of_columns(view: Any, block: Any, coef: Any, scores: Any, visit: Any) -> None:
         X = view[0]
-        fetch = block[2] - block[0], True
+        fetch = _plan_fetch(X, block, visit)
         add_blend(view, (intp(0), X.columns), block[:2], coef, scores, fetch)
 
     def of_sparse(view: Any, block: Any, coef: Any, scores: Any, visit: Any) -> None:
@@ -71,16 +88,16 @@ def add_scores(view: Any, block: Any, coef: Any, scores: Any, visit: Any) -> Any
 
 @by_type
 def add_column_sums(view: Any, block: Any, factors: Any, sums: Any, visit: Any) -> Any:
-    """sums += factors @ view[block]. `sums` has LANES values to spare."""
+    """sums += factors @ view[block]. `sums` has LONG values to spare."""
 
     def of_rows(view: Any, block: Any, factors: Any, sums: Any, visit: Any) -> None:
         X = view[0]
-        fetch = (block[2] - block[0] + (visit == SECOND_VISIT)) * X.stride, visit == ONLY_VISIT
+        fetch = _plan_fetch(X, block, visit)
         add_blend(view, block[:2], (intp(0), X.columns), factors, sums, fetch)
 
     def of_columns(view: Any, block: Any, factors: Any, sums: Any, visit: Any) -> None:
         X = view[0]
-        fetch = block[2] - block[0], True
+        fetch = _plan_fetch(X, block, visit)
         add_dots(view, (intp(0), X.columns), block[:2], factors, sums, fetch)
 
     def of_sparse(view: Any, block: Any, factors: Any, sums: Any, visit: Any) -> None:
@@ -93,39 +110,38 @@ def add_column_sums(view: Any, block: Any, factors: Any, sums: Any, visit: Any) 
     return of_rows if is_a(view[0], Rows) else of_columns if is_a(view[0], Columns) else of_sparse
 
 
-@helper
+@inlined
 def fill(target: Any, count: int, constant: float, source: Any, start: int) -> None:
     """target[:count] = constant + source[start:], in whole vectors. `source` may be empty."""
-    for at in range(0, count, LANES):
-        values = vector() + constant
+    for at in range(0, count, LONG):
+        values = long_vector() + constant
         if source.size:
             values += load(values, line(source), start + at, count - at)
-            prefetch(line(source), start + at + 2 * BLOCK, 0, 1)
-        store(line(target), values, at, LANES)
+            prefetch(values, line(source), start + at + 2 * BLOCK, 0, 1)
+        store(line(target), values, at, LONG)
 
 
-@helper
+@inlined
 def copy(source: Any, count: int, target: Any) -> None:
     """target[:count] = source[:count], in the target's dtype."""
-    for at in range(0, count, LANES):
-        store(line(target), load(vector(), line(source), at, count - at), at, count - at)
+    for at in range(0, count, LONG):
+        store(line(target), load(long_vector(), line(source), at, count - at), at, count - at)
 
 
-@helper
+@inlined
 def total(values: Any, count: int) -> float:
     """The sum of values[:count]."""
-    even = odd = vector()
-    for at in range(0, count, 2 * LANES):
-        even += load(even, line(values), at, count - at)
-        odd += load(odd, line(values), at + LANES, count - at - LANES)
-    return first_lane(row_sums(even + odd))
+    sums = long_vector()
+    for at in range(0, count, LONG):
+        sums += load(sums, line(values), at, count - at)
+    return first_lane(row_sums(sums))
 
 
 @helper
 def dot(left: Any, right: Any) -> float:
     """The dot product of two contiguous vectors, over the length of `left`."""
-    sums = vector()
-    for at in range(0, left.size, LANES):
+    sums = long_vector()
+    for at in range(0, left.size, LONG):
         count = left.size - at
         sums += load(sums, line(left), at, count) * load(sums, line(right), at, count)
     return first_lane(row_sums(sums))

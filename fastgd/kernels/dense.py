@@ -20,10 +20,14 @@ from fastgd.kernels.registers import (
     multiply_add,
     row_sums,
     square,
-    vector,
+    long_vector,
+    width,
 )
 from fastgd.kernels.storage import Rows, is_a
 from fastgd.runtime.jit import by_type, helper, inlined
+
+#: Which lines a visit to a block prefetches.
+NO_LINES, EVEN_LINES, ODD_LINES, ALL_LINES = range(4)
 
 
 @by_type
@@ -73,15 +77,17 @@ def cells(view: Any, source: Any, shifts: Any, at: Any, count: Any) -> Any:
 
 
 @inlined
-def _fetch_ahead(source: Any, at: int, fetch: Any) -> None:
-    """Ask for the next block while this one is worked on.
+def _fetch_ahead(like: Any, source: Any, at: int, fetch: Any) -> None:
+    """Ask for the cells that lie `distance` further on, while these are worked on.
 
-    The fused loop visits a block twice, and each visit fetches half of the next block's lines,
-    so that memory is never idle.
+    The fused loop visits a block twice. If each visit fetches for half of the lines, memory is
+    never idle.
     """
-    prefetch(source, at + fetch[0], 0, 2)
-    if fetch[1]:
-        prefetch(source, at + fetch[0], 1, 2)
+    distance, which = fetch
+    if which & EVEN_LINES:
+        prefetch(like, source, at + distance, 0, 2)
+    if which & ODD_LINES:
+        prefetch(like, source, at + distance, 1, 2)
 
 
 @inlined
@@ -91,14 +97,14 @@ def _dots(like: Any, view: Any, index: int, span: Any, factors: Any, fetch: Any)
         line_shifts(like, view, index, LANES),
     )
     begin, end = span
-    whole = end - (end - begin) % LANES
+    whole = end - (end - begin) % width(like)
     total = like
-    for at in range(begin, whole, LANES):
-        _fetch_ahead(source, at, fetch)
-        factor = load(like, line(factors), at - begin, LANES)
-        total = multiply_add(cells(view, source, shifts, at, LANES), factor, total)
+    for at in range(begin, whole, width(like)):
+        _fetch_ahead(like, source, at, fetch)
+        factor = load(like, line(factors), at - begin, width(like))
+        total = multiply_add(cells(view, source, shifts, at, width(like)), factor, total)
     if whole < end:
-        _fetch_ahead(source, whole, fetch)
+        _fetch_ahead(like, source, whole, fetch)
         factor = load(like, line(factors), whole - begin, end - whole)
         total = multiply_add(cells(view, source, shifts, whole, end - whole), factor, total)
     return row_sums(total)
@@ -113,7 +119,7 @@ def add_dots(view: Any, which: Any, span: Any, factors: Any, out: Any, fetch: An
         sums = _dots(square(), view, index, span, factors, fetch)
         store(line(out), load(sums, line(out), index - first, LANES) + sums, index - first, LANES)
     for index in range(grouped, last):
-        out[index - first] += first_lane(_dots(vector(), view, index, span, factors, fetch))
+        out[index - first] += first_lane(_dots(long_vector(), view, index, span, factors, fetch))
 
 
 @inlined
@@ -124,11 +130,11 @@ def _blend(like: Any, view: Any, index: int, span: Any, by: Any, out: Any, fetch
     )
     begin, end = span
     factors = spread(like, by, 0)
-    for at in range(begin, end, LANES):
-        _fetch_ahead(source, at, fetch)
+    for at in range(begin, end, width(like)):
+        _fetch_ahead(like, source, at, fetch)
         values = cells(view, source, shifts, at, end - at)
-        total = load(like, line(out), at - begin, LANES)
-        store(line(out), add_rows(total, values, factors), at - begin, LANES)
+        total = load(like, line(out), at - begin, width(like))
+        store(line(out), add_rows(total, values, factors), at - begin, width(like))
 
 
 @helper
@@ -143,5 +149,5 @@ def add_blend(view: Any, which: Any, span: Any, factors: Any, out: Any, fetch: A
         group = lines(square(), factors, index - first, 1, LANES)
         _blend(square(), view, index, span, group, out, fetch)
     for index in range(grouped, last):
-        single = lines(vector(), factors, index - first, 1, 1)
-        _blend(vector(), view, index, span, single, out, fetch)
+        single = lines(long_vector(), factors, index - first, 1, 1)
+        _blend(long_vector(), view, index, span, single, out, fetch)

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastgd.kernels.block import dot
-from fastgd.kernels.fused import EXTRA_COLUMNS, GRADIENT, add_block
+from fastgd.kernels.fused import EXTRA_COLUMNS, GRADIENT, add_block, new_workspace
 from fastgd.kernels.proximal import shrink
-from fastgd.losses.workspace import fields_of
 from fastgd.runtime.jit import helper, kernel
 
 
@@ -62,7 +61,7 @@ def run_batches(
 ) -> None:
     """Update `theta` with batches made of the runs of `run` rows that are numbered in `runs`."""
     (outputs, size), total_rows = theta.shape, rows[0].rows
-    workspace, gradient = np.empty(fields_of(outputs)), np.empty(theta.shape)
+    workspace, gradient = new_workspace(outputs), np.empty(theta.shape)
     sums = np.zeros((2, outputs, size - 1 + EXTRA_COLUMNS))
     count = 0
     for index in range(runs.size):

@@ -10,9 +10,6 @@ import numpy as np
 from numba import intp
 
 from fastgd.kernels.block import (
-    FIRST_VISIT,
-    ONLY_VISIT,
-    SECOND_VISIT,
     add_column_sums,
     add_scores,
     block_rows,
@@ -20,7 +17,9 @@ from fastgd.kernels.block import (
     fill,
     total,
 )
-from fastgd.kernels.registers import LANES
+from fastgd.kernels.dense import NO_LINES, EVEN_LINES, ALL_LINES, ODD_LINES
+from fastgd.kernels.registers import LONG
+from fastgd.kernels.tile import aligned_empty
 from fastgd.losses.workspace import (
     BLOCK,
     CURVATURE,
@@ -31,17 +30,27 @@ from fastgd.losses.workspace import (
     apply_loss,
     fields_of,
 )
-from fastgd.runtime.jit import helper, kernel
+from fastgd.runtime.jit import helper, inlined, kernel
 
 #: The columns of the sums of one output: its cost, then its gradient, then room for a vector.
-COST, GRADIENT, EXTRA_COLUMNS = 0, 1, 2 + LANES
+COST, GRADIENT, EXTRA_COLUMNS = 0, 1, 2 + LONG
 
 
-@helper
+@kernel
+def new_workspace(outputs: int) -> Any:
+    """A workspace whose weights are ones until others are loaded."""
+    workspace = aligned_empty(fields_of(outputs), np.empty(0))
+    for row in range(BLOCK):
+        workspace[row] = 1.0
+    return workspace
+
+
+@inlined
 def load_targets(
     workspace: Any, outputs: int, y: Any, weights: Any, start: int, count: int
 ) -> None:
-    fill(workspace, count, 0.0 if weights.size else 1.0, weights, start)
+    if weights.size:
+        fill(workspace, count, 0.0, weights, start)
     for output in range(outputs):
         target = y[min(output, y.shape[0] - 1)]
         fill(workspace[fields_of(output) + TARGET :], count, 0.0, target, start)
@@ -62,19 +71,21 @@ def add_block(
     X, y, weights, offset = rows
     start, count, outputs = block[0], block[1] - block[0], theta.shape[0]
     load_targets(workspace, outputs, y, weights, start, count)
-    visit = intp(FIRST_VISIT if sloped else ONLY_VISIT)
+    visit = intp(EVEN_LINES if sloped else ALL_LINES)
     for output in range(outputs):
         scores = workspace[fields_of(output) + SCORE :]
         fill(scores, count, theta[output, 0], offset, start)
         add_scores((X, shift, None), block, theta[output][1:], scores, visit)
+        visit = intp(NO_LINES)
     apply_loss(loss[0], loss[1], workspace, count, outputs)
-    visit = intp(SECOND_VISIT)
+    visit = intp(ODD_LINES)
     for output in range(outputs):
         sums[output, COST] += total(workspace[fields_of(output) + VALUE :], count)
         if sloped:
             slopes = workspace[fields_of(output) + SLOPE :]
             sums[output, GRADIENT] += total(slopes, count)
             add_column_sums((X, shift, None), block, slopes, sums[output][GRADIENT + 1 :], visit)
+            visit = intp(NO_LINES)
 
 
 @kernel
@@ -91,7 +102,7 @@ def cost_sums(
 ) -> Any:
     """The weighted sums of the loss and, if `sloped`, its gradient: a row for each output."""
     outputs, step = theta.shape[0], block_rows(X)
-    workspace = np.empty(fields_of(outputs))
+    workspace = new_workspace(outputs)
     sums = np.zeros((outputs, X.columns + EXTRA_COLUMNS if sloped else 1))
     rows, loss = (X, y, weights, offset), (loss_address, loss_parameter)
     for start in range(0, X.rows, step):
@@ -147,7 +158,7 @@ def row_terms(y: Any, weights: Any, scores: Any, loss_address: int, loss_paramet
     `scores` is (outputs, rows), and the result (4, outputs, rows).
     """
     outputs, rows = scores.shape
-    workspace, terms = np.empty(fields_of(outputs)), np.empty((4, outputs, rows))
+    workspace, terms = new_workspace(outputs), np.empty((4, outputs, rows))
     for start in range(0, rows, BLOCK):
         count = min(BLOCK, rows - start)
         load_targets(workspace, outputs, y, weights, start, count)

@@ -23,7 +23,7 @@ def _left_operand(A: Any, row: Any, height: Any, levels: Any, scratch: Any) -> A
     def of_columns(A: Any, row: Any, height: Any, levels: Any, scratch: Any) -> Any:
         for level in range(levels[0], levels[1]):  # gathered, as columns far apart evict each other
             source = matrix_lines(vector(), A, level, 1)
-            prefetch(source, row + 4 * LANES, 0, 1)
+            prefetch(vector(), source, row + 4 * LANES, 0, 1)
             values = load(vector(), source, row, height)
             store(line(scratch), values, (level - levels[0]) * LANES, LANES)
         return lines(square(), scratch, 0, 1, LANES), LANES

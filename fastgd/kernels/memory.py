@@ -5,6 +5,7 @@ the registers' width masks the rest, so nothing beyond it is touched. With `NUMB
 every access is checked against the array that it came from.
 """
 
+import itertools
 from typing import Any
 
 from llvmlite import ir
@@ -211,14 +212,19 @@ def spread(_: Any, like: Any, source: Any, at: Any) -> Any:
 
 
 @intrinsic
-def prefetch(_: Any, source: Any, at: Any, first: Any, step: Any) -> Any:
-    """Start fetching position `at` of lines[first::step]. A wild address is harmless."""
+def prefetch(_: Any, like: Any, source: Any, at: Any, first: Any, step: Any) -> Any:
+    """Start fetching [first::step] of the cache lines that a load from `at` would touch.
+
+    A wild address is harmless.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        position = context.cast(builder, arguments[1], at, types.intp)
-        starts = split(builder, arguments[0])[: source.count]
-        for start in starts[first.literal_value :: step.literal_value]:
-            pointer = builder.bitcast(builder.gep(start, [position]), cgutils.voidptr_t)
+        position = context.cast(builder, arguments[2], at, types.intp)
+        offsets = range(0, like.lanes, 512 // source.dtype.bitwidth)
+        places = list(itertools.product(split(builder, arguments[1])[: source.count], offsets))
+        for start, offset in places[first.literal_value :: step.literal_value]:
+            pointer = builder.gep(start, [builder.add(position, _I64(offset))])
+            pointer = builder.bitcast(pointer, cgutils.voidptr_t)
             call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(3), I32(1))
 
-    return types.void(source, at, first, step), emit
+    return types.void(like, source, at, first, step), emit

@@ -26,6 +26,7 @@ def _cpu_features() -> list[str]:
 _FEATURES = _cpu_features()
 #: How many float64 values make a vector. On a 128-bit CPU, LLVM uses a pair of registers.
 LANES = 8 if "+avx512f" in _FEATURES else 4
+LONG = 4 * LANES
 #: How many vectors wide a product tile of LANES rows can be while it stays in registers.
 TILE_VECTORS = 3 if "+avx" in _FEATURES or binding.get_process_triple().startswith("a") else 1
 
@@ -76,6 +77,12 @@ def _zeros(kind: Registers, *arguments: Any) -> Any:
 def vector(_: Any) -> Any:
     """One row of LANES float64 zeros."""
     return _zeros(Registers(types.float64, 1, LANES))
+
+
+@intrinsic
+def long_vector(_: Any) -> Any:
+    """One row of LONG float64 zeros: several registers, whose sums do not wait for each other."""
+    return _zeros(Registers(types.float64, 1, LONG))
 
 
 @intrinsic
@@ -189,12 +196,15 @@ def row_sums(_: Any, value: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         rows = split(builder, arguments[0])
-        for step in _steps(value.lanes):
+        while (half := rows[0].type.count // 2) >= LANES:
+            halves = (list(range(start, start + half)) for start in (0, half))
+            rows = [builder.fadd(*(_shuffle(builder, rows[0], rows[0], own) for own in halves))]
+        for step in _steps(LANES):
             pairs = zip(rows[::2], rows[1::2] or rows, strict=True)
             rows = [builder.fadd(*_butterfly(builder, a, b, step)) for a, b in pairs]
         return cgutils.pack_array(builder, rows)
 
-    return Registers(value.dtype, 1, value.lanes)(value), emit
+    return Registers(value.dtype, 1, LANES)(value), emit
 
 
 @intrinsic

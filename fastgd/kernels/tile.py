@@ -15,6 +15,7 @@ from fastgd.kernels.registers import (
     multiply_add,
     square,
     transposed,
+    vector,
     width,
     zeros_for,
 )
@@ -39,11 +40,19 @@ def strip_width(array: Any, columns: int) -> int:
 
 
 @kernel
-def aligned_zeros(size: int, like: Any) -> Any:
-    """Zeros that start on a cache line, so that no vector straddles two."""
-    spare = np.zeros(size + 64 // like.itemsize, like.dtype)
+def aligned_empty(size: int, like: Any) -> Any:
+    """An array that starts on a cache line, so that no vector straddles two."""
+    spare = np.empty(size + 64 // like.itemsize, like.dtype)
     skip = -np.intp(spare.ctypes.data) % 64 // like.itemsize
     return spare[skip : skip + size]
+
+
+@kernel
+def aligned_zeros(size: int, like: Any) -> Any:
+    zeros = aligned_empty(size, like)
+    for at in range(size):
+        zeros[at] = 0
+    return zeros
 
 
 @inlined
@@ -67,7 +76,7 @@ def _tile(
     lanes, b_line = width(left), lines(zeros_for(panel, 1), panel, b_at, 0, 1)
     for level in range(depth):
         a, at = spread(left, a_lines, level * a_step), level * b_step
-        prefetch(ahead[0], level * ahead[1], 0, 1)
+        prefetch(vector(), ahead[0], level * ahead[1], 0, 1)
         left = multiply_add(a, load(left, b_line, at, lanes), left)
         if vectors > 1:
             middle = multiply_add(a, load(left, b_line, at + lanes, lanes), middle)
@@ -121,7 +130,7 @@ def pack(view: Any, rows: Any, columns: Any, panel: Any, shape: Any) -> Any:
             shifts = line_shifts(square(), view, column, height)
             base = panel_index(shape, 0, column - begin)
             for at in range(first, last, LANES):
-                prefetch(source, at + last - first, 0, 1)
+                prefetch(vector(), source, at + last - first, 0, 1)
                 values = transposed(cells(view, source, shifts, at, last - at))
                 target = lines(square(), panel, base + (at - first) * strip, strip, last - at)
                 store(target, values, 0, LANES)

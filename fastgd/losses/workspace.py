@@ -14,7 +14,7 @@ from fastgd.runtime.jit import inlined, intrinsic
 
 #: The most rows in a block.
 BLOCK = 256
-_FIELD = BLOCK + 8  # room for a whole last vector, and off the cache's power-of-two strides
+_FIELD = BLOCK + 8  # off the cache's power-of-two strides
 TARGET, SCORE, VALUE, SLOPE, CURVATURE = (index * _FIELD for index in range(5))
 
 #: A loss on a block: (parameter, workspace, rows, outputs). It writes the three weighted results.

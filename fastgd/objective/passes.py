@@ -142,7 +142,10 @@ def retention(scoring: Scoring, thetas: np.ndarray, span: Span) -> np.ndarray:
     return np.array(
         [
             np.divide(
-                after.diagonal, before.diagonal, out=np.ones_like(after.own), where=before.diagonal > 0
+                after.diagonal,
+                before.diagonal,
+                out=np.ones_like(after.own),
+                where=before.diagonal > 0,
             ).min()
             for before, after in itertools.pairwise(found)
         ]
