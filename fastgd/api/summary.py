@@ -82,19 +82,19 @@ def _sums(scoring: passes.Scoring, theta: np.ndarray, pairs: Any, robust: bool, 
     """The information, the slopes' covariance, the gradient, Pearson's sum and the row count."""
     X, shift, loss = span.X, scoring.shift, scoring.loss
     z = passes.scores(X, shift, theta, span.offset)
-    slopes, expected = passes.row_terms(scoring, z, span)[1], span
+    observed = curvature = passes.Curvature(scoring, z, 0.0, span)
+    slopes = observed.slopes
     if loss.key in (
         "gamma",
         "tweedie",
     ):  # their curvature depends on y, and is expected at its mean
         expected = span._replace(y=read_only(mean_of(z.copy(), loss.link)))
-    curvature = passes.Curvature(scoring, z, 0.0, expected)
+        curvature = passes.Curvature(scoring, z, 0.0, expected)
     variance = (
         curvature.own if loss.key in _LIKELIHOODS else np.broadcast_to(curvature.weights, z.shape)
     )
     pearson = np.divide(slopes**2, variance, out=np.zeros_like(z), where=variance > 0).sum(axis=1)
-    if robust and expected is not span:
-        curvature = passes.Curvature(scoring, z, 0.0, span)
+    curvature = observed if robust else curvature
     information = [upper_gram(X, shift, curvature.between(*pair)) for pair in pairs]
     spread = [upper_gram(X, shift, read_only(slopes[a] * slopes[b])) for a, b in pairs * robust]
     counted = np.count_nonzero(span.weights) if span.weights.size else X.rows

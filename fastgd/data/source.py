@@ -163,7 +163,7 @@ class Memory(Source):
         found = labels_in(batch) if labels else set()
         if not sample_rows:
             return Survey(None, found)
-        step = _step_off_the_beat(batch.rows // sample_rows)
+        step = _step_off_the_beat(round(batch.rows / sample_rows))
         if isinstance(batch.X, DenseMatrix) and batch.X.row_major:
             return Survey(batch.take(slice(step // 2, None, step)), found)  # a view: no copy
         runs = np.arange(0, batch.rows - _RUN + 1, step * _RUN)

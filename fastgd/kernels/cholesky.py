@@ -1,7 +1,7 @@
 """Pivoted Cholesky factors of features-sized matrices.
 
 These are not LAPACK's because OpenBLAS's threads go on spinning after a call, on the cores that
-the next pass needs. Rows are never swapped: row t of the factor belongs to variable `order[t]`.
+the next pass needs. Columns keep their places: row t of a root belongs to variable `order[t]`.
 """
 
 from typing import Any
@@ -18,36 +18,56 @@ def subtract_multiple(target: Any, factor: float, source: Any) -> None:
         target[i] -= factor * source[i]
 
 
-@kernel
-def factor_rows(
-    A: Any, left: Any, least: Any, scale: Any, factor: Any, order: Any, rank: int, most: int
-) -> int:
-    """Extend `factor` from `rank` rows to at most `most`, and return the new rank.
+@helper
+def _subtract_rows(row: Any, root: Any, rank: int) -> None:
+    """row -= root[:rank, rank] @ root[:rank, rank:], four rows for each write."""
+    for t in range(0, rank - 3, 4):
+        a, b, c, d = root[t][rank:], root[t + 1][rank:], root[t + 2][rank:], root[t + 3][rank:]
+        fa, fb, fc, fd = a[0], b[0], c[0], d[0]
+        for j in range(row.size):
+            row[j] -= (fa * a[j] + fb * b[j]) + (fc * c[j] + fd * d[j])
+    for t in range(rank - rank % 4, rank):
+        subtract_multiple(row, root[t, rank], root[t][rank:])
 
-    A lacks what the earlier rows explain. `left` is the share of each variable's `scale` that
-    remains to be explained; a variable is a pivot only while that is over its `least`.
+
+@kernel
+def pivoted_root(A: Any, scale: Any, least: Any) -> Any:
+    """A root of A with a row for each pivot, and the pivots in order.
+
+    The next pivot is the variable with the largest share of its `scale` left unexplained, as long
+    as that share is over its `least`.
     """
-    first = rank
-    while rank < most:
-        pivot, largest = -1, 0.0
-        for j in range(left.size):
-            if left[j] > least[j] and left[j] > largest:
-                pivot, largest = j, left[j]
-        if pivot < 0:
+    size, rank = len(scale), 0
+    root, order, left = np.zeros((size, size)), np.empty(size, np.intp), np.empty(size)
+    for j in range(size):
+        order[j], left[j] = j, A[j, j]
+    while rank < size:  # columns are swapped into pivot order, so that each row is shorter
+        best, largest = -1, 0.0
+        for j in range(rank, size):
+            share = left[j] / scale[order[j]]
+            if share > largest and share > least[order[j]]:
+                best, largest = j, share
+        if best < 0:
             break
-        row, root = factor[rank], np.sqrt(largest * scale[pivot])
+        order[rank], order[best] = order[best], order[rank]
+        left[rank], left[best] = left[best], left[rank]
+        for t in range(rank):
+            root[t, rank], root[t, best] = root[t, best], root[t, rank]
+        row, pivot = root[rank][rank:], np.sqrt(left[rank])
         for j in range(row.size):
-            row[j] = A[pivot, j]
-        for earlier in range(first, rank):
-            subtract_multiple(row, factor[earlier, pivot], factor[earlier])
+            row[j] = A[order[rank], order[rank + j]]
+        _subtract_rows(row, root, rank)
         for j in range(row.size):
-            row[j] /= root
-            left[j] -= row[j] * row[j] / scale[j]
-        for earlier in range(rank):
-            row[order[earlier]] = 0.0
-        row[pivot], left[pivot], order[rank] = root, 0.0, pivot
+            row[j] /= pivot
+            left[rank + j] -= row[j] * row[j]
+        row[0] = pivot
         rank += 1
-    return rank
+    for t in range(rank):
+        for j in range(size):
+            left[order[j]] = root[t, j]
+        for j in range(size):
+            root[t, j] = left[j]
+    return root[:rank], order[:rank]
 
 
 @kernel

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastgd.kernels.block import dot
-from fastgd.kernels.fused import EXTRA_COLUMNS, GRADIENT, add_block, new_workspace
+from fastgd.kernels.fused import EXTRA_COLUMNS, GRADIENT, add_block, load_targets, new_workspace
 from fastgd.kernels.proximal import shrink
 from fastgd.runtime.jit import helper, kernel
 
@@ -67,6 +67,7 @@ def run_batches(
     for index in range(runs.size):
         start = runs[index] * run
         block = start, min(start + run, total_rows), runs[min(index + 1, runs.size - 1)] * run
+        load_targets(workspace, outputs, rows[1], rows[2], start, block[1] - start)
         for side in range(2 if rule.anchor.size else 1):
             add_block(
                 rows,
@@ -74,7 +75,7 @@ def run_batches(
                 rule.anchor if side else theta,
                 loss,
                 block,
-                workspace,
+                (workspace, None),
                 sums[side],
                 True,
             )

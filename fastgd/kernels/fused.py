@@ -7,7 +7,7 @@ Absent weights and offsets are empty arrays; an absent shift is None.
 from typing import Any
 
 import numpy as np
-from numba import intp
+from numba import intp, types
 
 from fastgd.kernels.block import (
     add_column_sums,
@@ -19,6 +19,13 @@ from fastgd.kernels.block import (
 )
 from fastgd.kernels.dense import NO_LINES, EVEN_LINES, ALL_LINES, ODD_LINES
 from fastgd.kernels.registers import LONG
+from fastgd.kernels.tiled_block import (
+    add_tiled_column_sums,
+    add_tiled_scores,
+    new_panels,
+    pack_panels,
+    tiled_rows,
+)
 from fastgd.kernels.tile import aligned_empty
 from fastgd.losses.workspace import (
     BLOCK,
@@ -28,9 +35,10 @@ from fastgd.losses.workspace import (
     TARGET,
     VALUE,
     apply_loss,
+    every_output,
     fields_of,
 )
-from fastgd.runtime.jit import helper, inlined, kernel
+from fastgd.runtime.jit import by_type, helper, inlined, kernel
 
 #: The columns of the sums of one output: its cost, then its gradient, then room for a vector.
 COST, GRADIENT, EXTRA_COLUMNS = 0, 1, 2 + LONG
@@ -56,36 +64,59 @@ def load_targets(
         fill(workspace[fields_of(output) + TARGET :], count, 0.0, target, start)
 
 
+@by_type
+def _add_scores(view: Any, block: Any, panels: Any, theta: Any, workspace: Any, sloped: Any) -> Any:
+    """Add X @ coef to each output's scores: one by one, or with `panels` on the register tile."""
+
+    def singly(view: Any, block: Any, panels: Any, theta: Any, workspace: Any, sloped: Any) -> None:
+        visit = intp(EVEN_LINES if sloped else ALL_LINES)
+        for output in range(len(theta)):
+            scores = workspace[fields_of(output) + SCORE :]
+            add_scores(view, block, theta[output][1:], scores, visit)
+            visit = intp(NO_LINES)
+
+    def tiled(view: Any, block: Any, panels: Any, theta: Any, workspace: Any, sloped: Any) -> None:
+        add_tiled_scores(view[0], block, panels, theta, every_output(workspace, SCORE))
+
+    return singly if panels == types.none else tiled
+
+
+@by_type
+def _add_gradient(view: Any, block: Any, panels: Any, workspace: Any, sums: Any) -> Any:
+    def singly(view: Any, block: Any, panels: Any, workspace: Any, sums: Any) -> None:
+        visit = intp(ODD_LINES)
+        for output in range(len(sums)):
+            slopes = workspace[fields_of(output) + SLOPE :]
+            add_column_sums(view, block, slopes, sums[output][GRADIENT + 1 :], visit)
+            visit = intp(NO_LINES)
+
+    def tiled(view: Any, block: Any, panels: Any, workspace: Any, sums: Any) -> None:
+        slopes = every_output(workspace, SLOPE)
+        add_tiled_column_sums(view[0], block, panels, slopes, sums, intp(GRADIENT + 1))
+
+    return singly if panels == types.none else tiled
+
+
 @helper
 def add_block(
-    rows: Any,
-    shift: Any,
-    theta: Any,
-    loss: Any,
-    block: Any,
-    workspace: Any,
-    sums: Any,
-    sloped: bool,
+    rows: Any, shift: Any, theta: Any, loss: Any, block: Any, scratch: Any, sums: Any, sloped: bool
 ) -> None:
-    """Add the cost of one block of `rows` to `sums`, and its gradient if `sloped`."""
-    X, y, weights, offset = rows
-    start, count, outputs = block[0], block[1] - block[0], theta.shape[0]
-    load_targets(workspace, outputs, y, weights, start, count)
-    visit = intp(EVEN_LINES if sloped else ALL_LINES)
+    """Add the cost of one block of `rows` to `sums`, and its gradient if `sloped`.
+
+    `scratch` is the workspace, with the block's targets loaded, and its packed panels or None.
+    """
+    (X, _, _, offset), (workspace, panels) = rows, scratch
+    view, start, count, outputs = (X, shift, None), block[0], block[1] - block[0], len(theta)
     for output in range(outputs):
-        scores = workspace[fields_of(output) + SCORE :]
-        fill(scores, count, theta[output, 0], offset, start)
-        add_scores((X, shift, None), block, theta[output][1:], scores, visit)
-        visit = intp(NO_LINES)
+        fill(workspace[fields_of(output) + SCORE :], count, theta[output, 0], offset, start)
+    _add_scores(view, block, panels, theta, workspace, sloped)
     apply_loss(loss[0], loss[1], workspace, count, outputs)
-    visit = intp(ODD_LINES)
     for output in range(outputs):
         sums[output, COST] += total(workspace[fields_of(output) + VALUE :], count)
         if sloped:
-            slopes = workspace[fields_of(output) + SLOPE :]
-            sums[output, GRADIENT] += total(slopes, count)
-            add_column_sums((X, shift, None), block, slopes, sums[output][GRADIENT + 1 :], visit)
-            visit = intp(NO_LINES)
+            sums[output, GRADIENT] += total(workspace[fields_of(output) + SLOPE :], count)
+    if sloped:
+        _add_gradient(view, block, panels, workspace, sums)
 
 
 @kernel
@@ -101,13 +132,45 @@ def cost_sums(
     sloped: bool,
 ) -> Any:
     """The weighted sums of the loss and, if `sloped`, its gradient: a row for each output."""
-    outputs, step = theta.shape[0], block_rows(X)
+    outputs, step = len(theta), block_rows(X)
     workspace = new_workspace(outputs)
     sums = np.zeros((outputs, X.columns + EXTRA_COLUMNS if sloped else 1))
     rows, loss = (X, y, weights, offset), (loss_address, loss_parameter)
     for start in range(0, X.rows, step):
         block = start, min(start + step, X.rows), start + step
-        add_block(rows, shift, theta, loss, block, workspace, sums, sloped)
+        load_targets(workspace, outputs, y, weights, start, block[1] - start)
+        add_block(rows, shift, theta, loss, block, (workspace, None), sums, sloped)
+    return sums
+
+
+@kernel
+def tiled_cost_sums(
+    X: Any,
+    y: Any,
+    weights: Any,
+    offset: Any,
+    shift: Any,
+    theta: Any,
+    loss_address: int,
+    loss_parameter: float,
+    sloped: bool,
+    group: int,
+) -> Any:
+    """As `cost_sums`, for a dense X and many outputs, which reach the loss `group` at a time."""
+    outputs, step = len(theta), tiled_rows(X)
+    scratch = new_workspace(group), new_panels(X)
+    sums = np.zeros((outputs, X.columns + EXTRA_COLUMNS if sloped else 1))
+    rows, loss = (X, y, weights, offset), (loss_address, loss_parameter)
+    for start in range(0, X.rows, step):
+        block = start, min(start + step, X.rows), start + step
+        pack_panels((X, shift, None), block, scratch[1], sloped)
+        for first in range(0, outputs, group):
+            last = min(first + group, outputs)
+            if first < len(y):  # hypotheses share their target, which then stays loaded
+                load_targets(scratch[0], last - first, y[first:], weights, start, block[1] - start)
+            add_block(
+                rows, shift, theta[first:last], loss, block, scratch, sums[first:last], sloped
+            )
     return sums
 
 
@@ -151,11 +214,29 @@ def objective(
     return sums[0, COST], sums[0][GRADIENT + first : GRADIENT + theta.shape[1]]
 
 
-@kernel
-def row_terms(y: Any, weights: Any, scores: Any, loss_address: int, loss_parameter: float) -> Any:
-    """Each row's weighted value, slope and curvature, then what the loss left of its score.
+@helper
+def _damp(values: Any, fields: Any, count: int, damping: float, out: Any) -> None:
+    for i in range(count):
+        slope, curvature = fields[SLOPE + i], fields[CURVATURE + i]
+        least = 0.5 * damping * slope * (slope / abs(values[i])) if values[i] else 0.0
+        out[i] = least if damping and least > curvature else curvature
 
-    `scores` is (outputs, rows), and the result (4, outputs, rows).
+
+@kernel
+def row_terms(
+    y: Any,
+    weights: Any,
+    scores: Any,
+    loss_address: int,
+    loss_parameter: float,
+    damping: float,
+    shared: bool,
+) -> Any:
+    """Each row's weighted slope, curvature and damped curvature, and what is left of its score.
+
+    `scores` is (outputs, rows), and the result (4, outputs, rows). If `shared`, the outputs have
+    one value between them. The damped curvature is at least `damping` times that of the parabola
+    which has the loss's value and slope, and touches zero.
     """
     outputs, rows = scores.shape
     workspace, terms = new_workspace(outputs), np.empty((4, outputs, rows))
@@ -166,6 +247,11 @@ def row_terms(y: Any, weights: Any, scores: Any, loss_address: int, loss_paramet
             fill(workspace[fields_of(output) + SCORE :], count, 0.0, scores[output], start)
         apply_loss(loss_address, loss_parameter, workspace, count, outputs)
         for output in range(outputs):
-            for term, field in enumerate((VALUE, SLOPE, CURVATURE, SCORE)):
-                copy(workspace[fields_of(output) + field :], count, terms[term, output][start:])
+            own, values = (
+                workspace[fields_of(output) :],
+                workspace[fields_of(0 if shared else output) + VALUE :],
+            )
+            for term, field in ((0, SLOPE), (1, CURVATURE), (3, SCORE)):
+                copy(own[field:], count, terms[term, output][start:])
+            _damp(values, own, count, damping, terms[2, output][start:])
     return terms

@@ -12,7 +12,7 @@ from numba import types
 from numba.core.errors import TypingError
 
 from fastgd.kernels import fused, matrix_products, vector_products
-from fastgd.kernels.cholesky import factor_rows, substitute
+from fastgd.kernels.cholesky import pivoted_root, substitute
 from fastgd.kernels.gram import dense_gram, mirrored
 from fastgd.kernels.storage import Columns, Rows
 from fastgd.losses.compiled import block_loss
@@ -125,15 +125,14 @@ def least_squares(X: Any, y: Any) -> Any:
     sums = mirrored(
         dense_gram(_storage(X), shift, none, targets, targets[0][:1], ones, none), size + 1, ones
     )
-    scale, left = np.ones(size), np.zeros(size)
+    scale, least = np.ones(size), np.full(size, 1e-10)
     for j in range(size + 1):
         if not np.isfinite(sums[j, j]):
             return np.full(size, np.nan)
         if j < size and sums[j, j] > 0:
-            scale[j], left[j] = sums[j, j], 1.0
-    root, order = np.empty((size, size)), np.empty(size, np.intp)
-    rank = factor_rows(sums, left, np.full(size, 1e-10), scale, root, order, np.intp(0), size)
-    theta = substitute(root[:rank], order[:rank], _as_row(sums[size][:size], 0))[0]
+            scale[j] = sums[j, j]
+    root, order = pivoted_root(sums, scale, least)
+    theta = substitute(root, order, _as_row(sums[size][:size], 0))[0]
     theta[0] += targets[0, 0]
     for j in range(1, size):
         theta[0] -= shift[j - 1] * theta[j]

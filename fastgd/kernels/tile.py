@@ -105,35 +105,60 @@ def tile(A: Any, B: Any, depth: int, C: Any, count: int, add: bool, ahead: Any) 
         _tile(1, A, B, depth, C, count, add, ahead)
 
 
+@helper
+def _pack_straight(view: Any, which: Any, span: Any, panel: Any, shape: Any) -> None:
+    """Each of the lines `which` becomes a level of the panel."""
+    (first, last), (begin, end), (depth, strip) = which, span, shape
+    for index in range(first, last, LANES):
+        height = min(LANES, last - index)
+        source = matrix_lines(square(), view[0], index, height)
+        shifts = line_shifts(square(), view, index, height)
+        target = lines(square(), panel, (index - first) * strip, strip, height)
+        base = 0
+        for left in range(begin, end, strip):
+            for at in range(left, min(left + strip, end), LANES):
+                store(target, cells(view, source, shifts, at, end - at), base + at - left, LANES)
+            base += depth * strip
+
+
+@helper
+def _pack_turned(view: Any, which: Any, span: Any, panel: Any, shape: Any, ahead: int) -> None:
+    """Each position in `span` becomes a level of the panel. Cells `ahead` are prefetched."""
+    (first, last), (begin, end), strip = which, span, shape[1]
+    for index in range(first, last, LANES):
+        height = min(LANES, last - index)
+        source = matrix_lines(square(), view[0], index, height)
+        shifts = line_shifts(square(), view, index, height)
+        base = panel_index(shape, 0, index - first)
+        for at in range(begin, end, LANES):
+            prefetch(vector(), source, at + ahead, 0, 1)
+            values = transposed(cells(view, source, shifts, at, end - at))
+            target = lines(square(), panel, base + (at - begin) * strip, strip, end - at)
+            store(target, values, 0, LANES)
+
+
 @by_type
 def pack(view: Any, rows: Any, columns: Any, panel: Any, shape: Any) -> Any:
     """Copy the ranges `rows` and `columns` of a dense view to a panel. Padding is arbitrary."""
 
     def of_rows(view: Any, rows: Any, columns: Any, panel: Any, shape: Any) -> None:
-        (first, last), (begin, end), (depth, strip) = rows, columns, shape
-        for row in range(first, last, LANES):
-            height = min(LANES, last - row)
-            source = matrix_lines(square(), view[0], row, height)
-            target = lines(square(), panel, (row - first) * strip, strip, height)
-            base = 0
-            for left in range(begin, end, strip):
-                for at in range(left, min(left + strip, end), LANES):
-                    values = cells(view, source, square(), at, end - at)
-                    store(target, values, base + at - left, LANES)
-                base += depth * strip
+        _pack_straight(view, rows, columns, panel, shape)
 
     def of_columns(view: Any, rows: Any, columns: Any, panel: Any, shape: Any) -> None:
-        (first, last), (begin, end), strip = rows, columns, shape[1]
-        for column in range(begin, end, LANES):
-            height = min(LANES, end - column)
-            source = matrix_lines(square(), view[0], column, height)
-            shifts = line_shifts(square(), view, column, height)
-            base = panel_index(shape, 0, column - begin)
-            for at in range(first, last, LANES):
-                prefetch(vector(), source, at + last - first, 0, 1)
-                values = transposed(cells(view, source, shifts, at, last - at))
-                target = lines(square(), panel, base + (at - first) * strip, strip, last - at)
-                store(target, values, 0, LANES)
+        _pack_turned(view, columns, rows, panel, shape, rows[1] - rows[0])
+
+    return of_rows if is_a(view[0], Rows) else of_columns
+
+
+@by_type
+def pack_transposed(view: Any, rows: Any, columns: Any, panel: Any, shape: Any) -> Any:
+    """As `pack`, with a level for each column."""
+
+    def of_rows(view: Any, rows: Any, columns: Any, panel: Any, shape: Any) -> None:
+        _pack_turned(view, rows, columns, panel, shape, 4 * LANES * view[0].stride)
+
+    def of_columns(view: Any, rows: Any, columns: Any, panel: Any, shape: Any) -> None:
+        _pack_straight(view, columns, rows, panel, shape)
 
     return of_rows if is_a(view[0], Rows) else of_columns
 

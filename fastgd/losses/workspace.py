@@ -27,6 +27,12 @@ def fields_of(output: int) -> int:
     return _FIELD * (1 + 5 * output)
 
 
+@inlined
+def every_output(workspace: Any, field: int) -> Any:
+    """The workspace, where a field of the first output starts, and how far on the next one's."""
+    return workspace, fields_of(0) + field, fields_of(1) - fields_of(0)
+
+
 @intrinsic
 def apply_loss(
     _: Any, address: Any, parameter: Any, workspace: Any, rows: Any, outputs: Any

@@ -6,32 +6,33 @@ the rows themselves by `probe`. Well-conditioned data never pays for this.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from fastgd.data.batch import make_batch
-from fastgd.data.products import gram_matrix
-from fastgd.kernels.cholesky import factor_rows, substitute
+from fastgd.kernels.cholesky import pivoted_root, substitute
 
 EPSILON = float(np.finfo(float).eps)
 #: A pivot with less of its variable left than this has fewer than five good digits.
 _TRUSTED = 1e-10
-_PANEL = 128
+_LAPACK_SIZE = 900
 #: Directions V, one in each row, to V @ H and V @ H @ V.T.
 Probe = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
-def _cholesky(
-    A: np.ndarray, left: np.ndarray, least: np.ndarray, scale: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    size = len(A)
-    root, order, rank = np.empty((size, size)), np.empty(size, np.intp), 0
-    while True:
-        first, most = rank, size if size - rank <= 2 * _PANEL else rank + _PANEL
-        rank = factor_rows(A, left, least, scale, root, order, rank, most)
-        if rank < most or rank == size:
-            return root[:rank], order[:rank]
-        A = A - gram_matrix(make_batch(root[first:rank]))
+def _cholesky(A: np.ndarray, scale: np.ndarray, least: Any) -> tuple[np.ndarray, np.ndarray]:
+    """As `pivoted_root`. LAPACK is worth its spinning threads only for a large matrix."""
+    if len(A) < _LAPACK_SIZE or np.ndim(least):
+        return pivoted_root(np.ascontiguousarray(A), scale, np.full(len(A), least))  # type: ignore[no-any-return]
+    from scipy.linalg import lapack
+
+    unit = np.sqrt(scale)
+    scaled = A / unit
+    scaled /= unit[:, None]
+    lower, pivots, rank, _ = lapack.dpstrf(scaled.T, least, lower=True, overwrite_a=True)
+    root = np.triu(lower.T[:rank]).take(np.argsort(pivots), axis=1)
+    root *= unit
+    return root, pivots[:rank].astype(np.intp) - 1
 
 
 class Factor:
@@ -47,8 +48,7 @@ class Factor:
         least = _TRUSTED
         if sizes is not None:  # far off centre, a column's own rounding may be all that is left
             least = min(max(least, 16 * ((self._rounding**2 / scale) * self.varies).max()), 1e-4)
-        left = self.varies.astype(float)
-        self.root, self.order = _cholesky(H, left, np.full(len(H), least), scale)
+        self.root, self.order = _cholesky(H, scale, least)
         last = self.order[-1] if len(self.order) else None
         #: The least share of a variable that no other explains: about 1 / the condition number.
         self.weakest = 1.0 if last is None else float(self.root[-1, last] ** 2 / scale[last])
@@ -80,8 +80,7 @@ class Factor:
             self.root[:, rest] -= self.root @ V.T
             noise, before = self._noise(V), measured.diagonal()
             doubt = _TRUSTED * before + self.error * np.abs(before - own.diagonal())
-            left = own.diagonal() / noise
-            root, order = _cholesky(own, left, np.maximum(1.0, doubt / noise), noise)
+            root, order = _cholesky(own, noise, np.maximum(1.0, doubt / noise))
             others = np.setdiff1d(np.arange(len(rest)), order)
             if len(order):
                 rows = np.zeros((len(order), len(H)))

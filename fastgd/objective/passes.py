@@ -8,10 +8,13 @@ import numpy as np
 from fastgd.data.batch import Batch, Effort, Span
 from fastgd.data.products import upper_gram
 from fastgd.kernels import compensated, fused, vector_products
-from fastgd.kernels.storage import NOTHING, Storage, read_only, select_columns
+from fastgd.kernels.registers import LANES
+from fastgd.kernels.storage import NOTHING, Sparse, Storage, read_only, select_columns
 from fastgd.losses.loss import Loss
 from fastgd.runtime.threads import fold
 
+#: From this many outputs on, packing a block for the register tile pays, if its panels fit in cache.
+_TILED_OUTPUTS, _TILED_COLUMNS = 5, 4096
 #: The damping under which changes of curvature are compared, so that none is zero or negative.
 _COMPARED_DAMPING = 1e-3
 
@@ -24,7 +27,14 @@ class Scoring(NamedTuple):
 
 
 def cost_sums(scoring: Scoring, theta: np.ndarray, sloped: bool, span: Span) -> Any:
-    return fused.cost_sums(*span, scoring.shift, theta, *scoring.loss.compiled(), sloped)
+    arguments = *span, scoring.shift, theta, *scoring.loss.compiled(), sloped
+    if (
+        len(theta) < _TILED_OUTPUTS
+        or isinstance(span.X, Sparse)
+        or not 0 < span.X.columns <= _TILED_COLUMNS
+    ):
+        return fused.cost_sums(*arguments)
+    return fused.tiled_cost_sums(*arguments, len(theta) if scoring.loss.is_softmax else LANES)
 
 
 def compensated_sums(shift: np.ndarray, theta: np.ndarray, batch: Batch) -> Any:
@@ -54,27 +64,21 @@ def least_squares_sums(shift: Any, centres: np.ndarray, dtype: Any, span: Span) 
     return upper_gram(span.X, shift, span.weights, dtype, y, centres)
 
 
-def row_terms(scoring: Scoring, z: np.ndarray, span: Span) -> Any:
-    return fused.row_terms(span.y, span.weights, read_only(z), *scoring.loss.compiled())
-
-
 class Curvature:
     """The weighted second derivatives of a span's losses in their scores: (outputs, rows).
 
-    Where a loss is nearly straight, a Newton step would be endless. So no curvature is less than
-    `damping` times that of the parabola which has the loss's value and slope, and touches zero.
+    Where a loss is nearly straight, a Newton step would be endless. So `diagonal` is damped, while
+    `own` is the loss's own.
     """
 
     def __init__(self, scoring: Scoring, z: np.ndarray, damping: float, span: Span) -> None:
-        value, slope, own, chances = row_terms(scoring, z, span)
-        self.chances = chances if scoring.loss.is_softmax else None
+        loss = scoring.loss
+        terms = fused.row_terms(
+            span.y, span.weights, read_only(z), *loss.compiled(), damping, loss.is_softmax
+        )
+        self.slopes, self.own, self.diagonal, chances = terms
+        self.chances = chances if loss.is_softmax else None
         self.weights = span.weights if span.weights.size else 1.0
-        self.diagonal = self.own = own
-        if damping:
-            value = np.abs(value if self.chances is None else value[:1])
-            parabola = np.divide(slope, value, out=np.zeros_like(slope), where=value > 0)
-            parabola *= slope
-            self.diagonal = np.fmax(own, np.multiply(parabola, damping / 2, out=parabola))
 
     @classmethod
     def at(cls, scoring: Scoring, theta: np.ndarray, damping: float, span: Span) -> "Curvature":
@@ -139,14 +143,6 @@ def retention(scoring: Scoring, thetas: np.ndarray, span: Span) -> np.ndarray:
     found = [
         Curvature(scoring, own, _COMPARED_DAMPING, span) for own in z.reshape(*thetas.shape[:2], -1)
     ]
-    return np.array(
-        [
-            np.divide(
-                after.diagonal,
-                before.diagonal,
-                out=np.ones_like(after.own),
-                where=before.diagonal > 0,
-            ).min()
-            for before, after in itertools.pairwise(found)
-        ]
-    )
+    # A row that had no curvature gives NaN or infinity, and fmin passes over both.
+    ratios = (after.diagonal / before.diagonal for before, after in itertools.pairwise(found))
+    return np.array([np.fmin.reduce(ratio, axis=None, initial=1.0) for ratio in ratios])

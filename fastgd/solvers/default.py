@@ -1,5 +1,7 @@
 """The default solver: it picks the method that reaches the optimum in the fewest passes."""
 
+import contextlib
+import itertools
 import math
 
 import numpy as np
@@ -12,7 +14,7 @@ from fastgd.objective.quadratic import target_centres
 from fastgd.solvers import least_squares, row_space
 from fastgd.solvers.driver import CONVERGED, STALLED, Steps, Stop, run_quietly
 from fastgd.solvers.guide import MOST_WITHOUT_WORKING_SET, Guide, Outgrown
-from fastgd.solvers.newton import INVISIBLE, KEPT, Tolerance, newton, separation_scale
+from fastgd.solvers.newton import INVISIBLE, KEPT, Tolerance, approach, newton, separation_scale
 from fastgd.solvers.quasi_newton import Landscape, quasi_newton
 
 MAX_STEPS = 10_000
@@ -21,17 +23,26 @@ _PROMISED = 1e-9
 _DENSE_FIRST = 1536
 #: From this many features on, a sample's metric and fused passes beat the whole Gram matrix.
 _SAMPLED_SQUARES = 256
-_SAMPLE_CELLS = 32 << 20
+#: The most cells in a sample that has to be a copy.
+_COPIED_CELLS = 6 << 20
 
 
-def wanted_sample(size: int, outputs: int, rows: int | None, copied: bool) -> int:
-    """How many rows to sample for `size` parameters an output; `rows` is None for a stream."""
-    count = max(16384, 64 * size, 24 * size * outputs)
-    if copied:
-        count = min(count, _SAMPLE_CELLS // 2 // size)
-    if rows is not None:
-        count = min(count, rows // 4) if rows >= 32768 else 0
-    return count if count >= 10 * size * outputs and size * outputs <= _DENSE_FIRST else 0
+def sample_rows(size: int, outputs: int, squared: bool, batch: Batch | None, smooth: bool) -> int:
+    """How many rows to sample for `size` parameters an output. `batch` is all rows, if in memory."""
+    dense = batch is None or not batch.X.is_sparse
+    if squared and not (batch and dense and smooth and outputs == 1 and size > _SAMPLED_SQUARES):
+        return 0
+    parameters = size * outputs
+    count = max(16384 if batch else 32768, (128 if squared else 64) * size, 24 * parameters)
+    if batch:
+        # Each pass divides the gap by count / parameters, and the proof costs rows / count more.
+        for passes in (4, 3):
+            enough = 1.3 * (parameters**passes * batch.rows / _PROMISED) ** (1 / (passes + 1))
+            count = max(count, int(enough)) if enough < batch.rows / 16 else count
+        count = min(count, batch.rows // (2 if squared else 4)) if batch.rows >= 32768 else 0
+    if dense and not (batch and getattr(batch.X, "row_major", False)):
+        count = min(count, _COPIED_CELLS // size)
+    return count if count >= 10 * parameters and parameters <= _DENSE_FIRST else 0
 
 
 def _averages(problem: Problem, batch: Batch) -> np.ndarray:
@@ -70,7 +81,7 @@ def _tolerance(problem: Problem, tol: float | None, sampled: bool) -> Tolerance:
         return Tolerance(tol / 2, tol)
     # Where steps are cheap, or the last of them is a whole Newton step, more digits are taken.
     small = problem.source.size.rows * problem.size * problem.outputs < 1_000_000
-    aim = _PROMISED / 2 if sampled else 1e-20 if small else 1e-12
+    aim = 0.9 * _PROMISED if sampled else 1e-20 if small else 1e-12
     return Tolerance(1e-18 if problem.loss.is_squared else aim, _PROMISED)
 
 
@@ -81,23 +92,21 @@ def _sample_start(problem: Problem, tol: float | None) -> Point:
     point = rows.evaluate(plain)
     if not math.isfinite(point.cost + point.gradient.sum()):
         return first_point(problem, plain)
-    whole = problem.sample.rows == problem.source.size.rows
-
-    def steps() -> Steps:
-        yield point
-        guide = Guide(rows, point, rough=not whole)
-        # A sample's optimum is only within about this share of J of the true one.
-        rough = Tolerance(0.05 * coupled_size(problem) / rows.source.size.rows, math.inf)
-        return (yield from newton(guide, point, _tolerance(rows, tol, False) if whole else rough))
-
-    try:
-        found = run_quietly(steps(), MAX_STEPS if whole else 15)
-    except Outgrown:
-        return first_point(problem, plain)
-    if whole or found.stop is CONVERGED:
-        tried = problem.evaluate(found.point.theta)
-        if whole or (tried.cost <= point.cost * 1.02 and np.isfinite(tried.gradient).all()):
-            return tried
+    if problem.sample.rows == problem.source.size.rows:  # a short stream, now all in memory
+        steps = itertools.chain([point], descend(rows, point, tol))
+        *_, last = itertools.islice(steps, MAX_STEPS)
+        return first_point(problem, last.theta)
+    size, count = coupled_size(problem), problem.sample.rows
+    if 96 <= size <= count / 30:  # even the sample's Hessian is dear
+        part = rows.source.survey(count // 3, False).sample
+        rows.sample = part if part and part.weight else None
+    with contextlib.suppress(Outgrown):
+        # A sample's optimum is only within about size / count of the true one.
+        theta = approach(Guide(rows, point, rough=True), point, size / count)
+        if theta is not None:
+            tried = problem.evaluate(theta)
+            if tried.cost <= point.cost * 1.02 and np.isfinite(tried.gradient).all():
+                return tried
     return first_point(problem, plain)
 
 
@@ -154,11 +163,17 @@ def descend(problem: Problem, point: Point, tol: float | None, wide: bool = Fals
     if problem.penalty.smooth and (size > _DENSE_FIRST or wide):
         # Nearly independent columns need no more than a diagonal. Others get a dense Hessian once
         # the diagonal has cost as much as that will.
-        budget = 30 + size / 20 if size <= MOST_DENSE else math.inf
+        cells = (
+            problem.source.size.rows * problem.size
+            if problem.head and not problem.head[0].X.is_sparse
+            else 0
+        )
+        affordable = size <= MOST_DENSE or size**2 <= min(2 * cells, (2 * MOST_DENSE) ** 2)
+        budget = 30 + size / 50 if affordable else math.inf
         stop = yield from _tracking(
             quasi_newton(_landscape(problem, point, tol), point, budget), last
         )
-        if stop is not STALLED or size > MOST_DENSE:
+        if stop is not STALLED or not affordable:
             return stop
         if problem.loss.is_squared:
             return (yield from least_squares.by_gram(problem, None))
@@ -177,16 +192,6 @@ def optimum(problem: Problem) -> Point:
 def _by_gram(problem: Problem) -> bool:
     most = _DENSE_FIRST if problem.penalty.smooth else MOST_WITHOUT_WORKING_SET
     return problem.loss.is_squared and problem.size <= most
-
-
-def sample_rows(size: int, outputs: int, squared: bool, batch: Batch | None, smooth: bool) -> int:
-    """How many rows the default solver wants sampled. `batch` is all rows, if they are in memory."""
-    rows, copied = (batch.rows, not getattr(batch.X, "row_major", False)) if batch else (None, True)
-    if squared and not (
-        batch and smooth and outputs == 1 and size > _SAMPLED_SQUARES and not batch.X.is_sparse
-    ):
-        return 0
-    return wanted_sample(size, outputs, rows, copied and not (batch and batch.X.is_sparse))
 
 
 def solve(problem: Problem, start: np.ndarray | None, tol: float | None) -> Steps:

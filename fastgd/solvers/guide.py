@@ -15,7 +15,7 @@ LEAST_DAMPING = 1e-7
 #: A Hessian on more entries than this is restricted to those that l1 leaves in play.
 MOST_WITHOUT_WORKING_SET, _MOST_IN_WORKING_SET = 600, 2048
 #: From this size on, float32 halves the time of a sample's Hessian; and the least pivot it serves.
-_FLOAT32_SIZE, FLOAT32_WEAKEST = 96, 1e-4
+_FLOAT32_SIZE, FLOAT32_WEAKEST = 24, 1e-4
 
 
 class Outgrown(Exception):

@@ -110,13 +110,13 @@ class _Descent:
         left, kept = guide.retention(point, step, gap / enough if enough else 0.0)
         if kept >= KEPT and gap <= left * enough:
             return CONVERGED if close else False
-        if left < 0.5 or (kept < KEPT and (vanished or guide.sampled)):
-            if guide.distrust(point):
-                return True
-            if self.separation:
-                return Stop("separation", step)
-            return CONVERGED
-        return False
+        if not vanished and left >= (0.02 if guide.dear else 0.5):
+            guide.strikes += kept < KEPT  # another step may settle it
+            if not (guide.sampled and guide.strikes > 2):
+                return False
+        if guide.distrust(point):
+            return True
+        return Stop("separation", step) if self.separation else CONVERGED
 
     def run(self) -> Steps:
         guide, settled = self.guide, False
@@ -125,9 +125,7 @@ class _Descent:
             self.stuck = self.stuck + 1 if gain > self.last_gain / 2 else 0
             verdict = self.judge(step, gain, self.stuck >= 2)
             if verdict is False:
-                trial = self.move(step, gain)
-                if trial:
-                    self.last_gain = gain
+                if self.move(step, gain):
                     yield self.point
                     continue
                 verdict = self.judge(step, gain, True) or guide.distrust(self.point) or self.damp()
@@ -170,7 +168,7 @@ class _Descent:
         if trial is None or np.array_equal(trial.point.theta, point.theta):
             return None
         self.secants.add(point, trial.point)
-        self.point = trial.point
+        self.point, self.last_gain = trial.point, gain
         guide.stepped(trial.length)
         return trial
 
@@ -178,3 +176,15 @@ class _Descent:
 def newton(guide: Guide, point: Point, tolerance: Tolerance) -> Steps:
     """Descend from `point`, which is not yielded again."""
     return _Descent(guide, point, tolerance).run()
+
+
+def approach(guide: Guide, point: Point, gap: float) -> np.ndarray | None:
+    """A theta within about `gap` of the optimum, relatively, if a few steps find one. No proof."""
+    descent = _Descent(guide, point, Tolerance(0.0, 0.0))
+    for _ in range(15):
+        step, gain = descent.plan()
+        if gain <= gap * abs(descent.point.cost):
+            return descent.point.theta + step
+        if not descent.move(step, gain):
+            break
+    return None
