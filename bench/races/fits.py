@@ -6,8 +6,8 @@ import numpy as np
 
 import fastgd as fg
 from bench import peers
-from bench.problems import Spec, make
 from bench.harness import Contest
+from bench.problems import Spec, make
 from bench.races.common import Goal, Race, close_to, fit_contest, fit_race
 from bench.races.passes import numpy_squared
 

@@ -6,21 +6,21 @@ from numba import float64, intp
 
 from fastgd.kernels.dense import ALL_LINES, add_blend, add_dots
 from fastgd.kernels.memory import line, load, prefetch, store
-from fastgd.kernels.registers import LANES, first_lane, row_sums, long_vector, LONG
+from fastgd.kernels.narrow import add_narrow_scores, add_narrow_sums, narrow_stop
+from fastgd.kernels.registers import LANES, LONG, first_lane, long_vector, row_sums
 from fastgd.kernels.storage import Columns, Rows, is_a
 from fastgd.losses.workspace import BLOCK
 from fastgd.runtime.jit import by_type, helper, inlined
 
-
 # A block of rows and the next, as it arrives, stay in the first-level cache.
-_BLOCK_BYTES = 12 * 1024
+BLOCK_BYTES = 12 * 1024
 # Memory serves runs of a column poorly if they are shorter than this.
 _SHORTEST_RUN = 64
 
 
 @inlined
 def _fitting_rows(X: Any) -> int:
-    return min(BLOCK, _BLOCK_BYTES // max(1, X.columns * X.values.itemsize))
+    return min(BLOCK, BLOCK_BYTES // max(1, X.columns * X.values.itemsize))
 
 
 @by_type
@@ -42,7 +42,7 @@ def _plan_fetch(X: Any, block: Any, visit: Any) -> Any:
     """How far ahead to prefetch, and for which lines."""
 
     def of_columns(X: Any, block: Any, visit: Any) -> Any:
-        if (block[1] - block[0]) * X.columns * X.values.itemsize <= _BLOCK_BYTES:
+        if (block[1] - block[0]) * X.columns * X.values.itemsize <= BLOCK_BYTES:
             return block[2] - block[0], visit
         # A block this large would push the next out of the cache, so only its start is fetched.
         return 512 // X.values.itemsize, ALL_LINES if visit else visit
@@ -66,9 +66,11 @@ def add_scores(view: Any, block: Any, coef: Any, scores: Any, visit: Any) -> Any
     """scores += view[block] @ coef, where `block` is (start, stop, the next block's start)."""
 
     def of_rows(view: Any, block: Any, coef: Any, scores: Any, visit: Any) -> None:
-        X = view[0]
-        fetch = _plan_fetch(X, block, visit)
-        add_dots(view, block[:2], (intp(0), X.columns), coef, scores, fetch)
+        X, rest = view[0], narrow_stop(view[0], block)
+        if rest > block[0]:
+            add_narrow_scores(view, block, rest, coef, scores)
+        fetch, own = _plan_fetch(X, block, visit), scores[rest - block[0] :]
+        add_dots(view, (rest, block[1]), (intp(0), X.columns), coef, own, fetch)
 
     def of_columns(view: Any, block: Any, coef: Any, scores: Any, visit: Any) -> None:
         X = view[0]
@@ -91,9 +93,11 @@ def add_column_sums(view: Any, block: Any, factors: Any, sums: Any, visit: Any) 
     """sums += factors @ view[block]. `sums` has LONG values to spare."""
 
     def of_rows(view: Any, block: Any, factors: Any, sums: Any, visit: Any) -> None:
-        X = view[0]
-        fetch = _plan_fetch(X, block, visit)
-        add_blend(view, block[:2], (intp(0), X.columns), factors, sums, fetch)
+        X, rest = view[0], narrow_stop(view[0], block)
+        if rest > block[0]:
+            add_narrow_sums(view, block, rest, factors, sums)
+        fetch, own = _plan_fetch(X, block, visit), factors[rest - block[0] :]
+        add_blend(view, (rest, block[1]), (intp(0), X.columns), own, sums, fetch)
 
     def of_columns(view: Any, block: Any, factors: Any, sums: Any, visit: Any) -> None:
         X = view[0]

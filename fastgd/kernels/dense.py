@@ -17,10 +17,10 @@ from fastgd.kernels.registers import (
     LANES,
     add_rows,
     first_lane,
+    long_vector,
     multiply_add,
     row_sums,
     square,
-    long_vector,
     width,
 )
 from fastgd.kernels.storage import Rows, is_a

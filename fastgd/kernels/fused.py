@@ -17,8 +17,9 @@ from fastgd.kernels.block import (
     fill,
     total,
 )
-from fastgd.kernels.dense import NO_LINES, EVEN_LINES, ALL_LINES, ODD_LINES
+from fastgd.kernels.dense import ALL_LINES, EVEN_LINES, NO_LINES, ODD_LINES
 from fastgd.kernels.registers import LONG
+from fastgd.kernels.tile import aligned_empty
 from fastgd.kernels.tiled_block import (
     add_tiled_column_sums,
     add_tiled_scores,
@@ -26,7 +27,6 @@ from fastgd.kernels.tiled_block import (
     pack_panels,
     tiled_rows,
 )
-from fastgd.kernels.tile import aligned_empty
 from fastgd.losses.workspace import (
     BLOCK,
     CURVATURE,

@@ -10,7 +10,7 @@ from fastgd.kernels.tile import aligned_zeros, pack, round_up, strip_width, tile
 from fastgd.runtime.jit import by_type, kernel
 
 # A's rows for one tile stay in the first-level cache, and B's panel in the second.
-_DEPTH, _PANEL_BYTES = 256, 512 * 1024
+_DEPTH, _PANEL_BYTES = 384, 400 * 1024
 
 
 @by_type

@@ -13,7 +13,16 @@ from numba import config, types
 from numba.core import cgutils
 from numba.extending import models, register_model
 
-from fastgd.kernels.registers import I32, Registers, call, splat, split, vector_name
+from fastgd.kernels.registers import (
+    I32,
+    Registers,
+    call,
+    fused_multiply_add,
+    shuffle,
+    splat,
+    split,
+    vector_name,
+)
 from fastgd.runtime.jit import intrinsic
 
 _I64 = ir.IntType(64)
@@ -172,6 +181,27 @@ def load(_: Any, like: Any, source: Any, at: Any, count: Any) -> Any:
 
 
 @intrinsic
+def load_dealt(_: Any, like: Any, source: Any, at: Any) -> Any:
+    """Fill `like` with consecutive values of one line, dealing them to its rows in turn."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (position,), count = (
+            _integers(context, builder, signature, arguments, 2),
+            like.rows * like.lanes,
+        )
+        (pointer,) = _pointers(context, builder, source, arguments[1], position, _I64(count))
+        stored = ir.VectorType(context.get_value_type(source.dtype), count)
+        run = builder.load(builder.bitcast(pointer, stored.as_pointer()), align=1)
+        rows = (
+            shuffle(builder, run, run, list(range(i, count, like.rows))) for i in range(like.rows)
+        )
+        held = context.get_value_type(like).element
+        return cgutils.pack_array(builder, [_convert(builder, row, held) for row in rows])
+
+    return like(like, source, at), emit
+
+
+@intrinsic
 def store(_: Any, target: Any, value: Any, at: Any, count: Any) -> Any:
     """Write the first `count` lanes of each row to its line at position `at`."""
 
@@ -209,6 +239,39 @@ def spread(_: Any, like: Any, source: Any, at: Any) -> Any:
         return cgutils.pack_array(builder, [splat(builder, v, like.lanes) for v in values])
 
     return result(like, source, at), emit
+
+
+@intrinsic
+def add_outer(_: Any, sums: Any, column: Any, column_at: Any, row: Any, row_at: Any) -> Any:
+    """A tuple of registers, side by side, plus the outer product of a column and a row.
+
+    The column has one value from each of its lines. It is taken a value at a time, since holding
+    all of them would leave too few registers for the sums.
+    """
+    part = sums.dtype
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        down, across = (
+            context.cast(builder, arguments[i], signature.args[i], types.intp) for i in (2, 4)
+        )
+        vector, parts = (
+            context.get_value_type(part).element,
+            [split(builder, p) for p in split(builder, arguments[0])],
+        )
+        (start,) = _pointers(
+            context, builder, row, arguments[3], across, _I64(len(parts) * part.lanes)
+        )
+        start = builder.bitcast(start, vector.as_pointer())
+        factors = [builder.load(builder.gep(start, [_I64(j)]), align=1) for j in range(len(parts))]
+        for i, pointer in enumerate(
+            _pointers(context, builder, column, arguments[1], down, _I64(1))
+        ):
+            value = splat(builder, builder.load(pointer), part.lanes)
+            for rows, factor in zip(parts, factors, strict=True):
+                rows[i] = fused_multiply_add(builder, value, factor, rows[i])
+        return cgutils.pack_array(builder, [cgutils.pack_array(builder, rows) for rows in parts])
+
+    return sums(sums, column, column_at, row, row_at), emit
 
 
 @intrinsic

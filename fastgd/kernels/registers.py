@@ -50,13 +50,13 @@ def split(builder: Any, value: Any) -> list[Any]:
     return cgutils.unpack_tuple(builder, value, value.type.count)
 
 
-def _shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
+def shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.VectorType(I32, len(lanes))(lanes))
 
 
 def splat(builder: Any, scalar: Any, lanes: int) -> Any:
     empty = ir.VectorType(scalar.type, lanes)(ir.Undefined)
-    return _shuffle(builder, builder.insert_element(empty, scalar, I32(0)), empty, [0] * lanes)
+    return shuffle(builder, builder.insert_element(empty, scalar, I32(0)), empty, [0] * lanes)
 
 
 def vector_name(vector: Any) -> str:
@@ -83,6 +83,23 @@ def vector(_: Any) -> Any:
 def long_vector(_: Any) -> Any:
     """One row of LONG float64 zeros: several registers, whose sums do not wait for each other."""
     return _zeros(Registers(types.float64, 1, LONG))
+
+
+@intrinsic
+def vectors(_: Any, rows: Any) -> Any:
+    """A constant number of rows of LANES float64 zeros."""
+    return _zeros(Registers(types.float64, rows.literal_value, LANES), rows)
+
+
+@intrinsic
+def padded_square(_: Any, value: Any) -> Any:
+    """`value`, with rows of zeros added until it is square."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        rows = split(builder, arguments[0])
+        return cgutils.pack_array(builder, rows + [rows[0].type(None)] * (LANES - len(rows)))
+
+    return Registers(value.dtype, LANES, LANES)(value), emit
 
 
 @intrinsic
@@ -140,7 +157,7 @@ for _operators, _instruction in (
             )
 
 
-def _multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
+def fused_multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
     return call(builder, f"llvm.fmuladd.{vector_name(a.type)}", a.type, a, b, c)
 
 
@@ -148,7 +165,7 @@ def _multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a·b + c, fused where the CPU can."""
     result: Any = _widest(a, b, c)
-    return result(a, b, c), functools.partial(_row_by_row, _multiply_add)
+    return result(a, b, c), functools.partial(_row_by_row, fused_multiply_add)
 
 
 @intrinsic
@@ -159,7 +176,7 @@ def add_rows(_: Any, total: Any, value: Any, factors: Any) -> Any:
         rows, scales = split(builder, arguments[1]), split(builder, arguments[2])
         partial = builder.fmul(rows[0], scales[0])  # `total` joins last, to keep its chain short
         for row, scale in zip(rows[1:], scales[1:], strict=True):
-            partial = _multiply_add(builder, row, scale, partial)
+            partial = fused_multiply_add(builder, row, scale, partial)
         return cgutils.pack_array(builder, [builder.fadd(split(builder, arguments[0])[0], partial)])
 
     return total(total, value, factors), emit
@@ -169,7 +186,7 @@ def _butterfly(builder: Any, a: Any, b: Any, step: int) -> tuple[Any, Any]:
     """Swap the odd runs of `step` lanes in `a` with the even runs in `b`."""
     lanes = a.type.count
     low = [lanes + i - step if i & step else i for i in range(lanes)]
-    return _shuffle(builder, a, b, low), _shuffle(builder, a, b, [i + step for i in low])
+    return shuffle(builder, a, b, low), shuffle(builder, a, b, [i + step for i in low])
 
 
 def _steps(lanes: int) -> list[int]:
@@ -198,7 +215,7 @@ def row_sums(_: Any, value: Any) -> Any:
         rows = split(builder, arguments[0])
         while (half := rows[0].type.count // 2) >= LANES:
             halves = (list(range(start, start + half)) for start in (0, half))
-            rows = [builder.fadd(*(_shuffle(builder, rows[0], rows[0], own) for own in halves))]
+            rows = [builder.fadd(*(shuffle(builder, rows[0], rows[0], own) for own in halves))]
         for step in _steps(LANES):
             pairs = zip(rows[::2], rows[1::2] or rows, strict=True)
             rows = [builder.fadd(*_butterfly(builder, a, b, step)) for a, b in pairs]

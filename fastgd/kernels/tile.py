@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from fastgd.kernels.dense import cells, line_shifts, matrix_lines
-from fastgd.kernels.memory import line, lines, load, prefetch, spread, store
+from fastgd.kernels.memory import add_outer, line, lines, load, prefetch, store
 from fastgd.kernels.registers import (
     LANES,
     TILE_VECTORS,
-    multiply_add,
     square,
     transposed,
     vector,
@@ -64,29 +63,24 @@ def panel_index(shape: Any, row: int, column: int) -> int:
 
 @inlined
 def _finish(sums: Any, C: Any, at: int, count: int, add: bool) -> None:
-    store(C, sums + load(sums, C, at, count) if add else sums, at, count)
+    store(C, sums + load(sums, C, at, count - at) if add else sums, at, count - at)
 
 
 @inlined
-def _tile(
-    vectors: int, A: Any, B: Any, depth: int, C: Any, count: int, add: bool, ahead: Any
-) -> None:
+def _tile(sums: Any, A: Any, B: Any, depth: int, C: Any, count: int, add: bool, ahead: Any) -> None:
+    """`sums` is a tuple of zeros, with LANES rows for each vector of the tile's width."""
     (a_lines, a_step), (panel, b_at, b_step) = A, B
-    left = middle = right = zeros_for(panel, LANES)
-    lanes, b_line = width(left), lines(zeros_for(panel, 1), panel, b_at, 0, 1)
+    lanes, b_line = width(sums[0]), lines(vector(), panel, b_at, 0, 1)
+    for at in range(0, len(sums) * lanes, lanes):
+        prefetch(sums[0], C, at, 0, 1)
     for level in range(depth):
-        a, at = spread(left, a_lines, level * a_step), level * b_step
         prefetch(vector(), ahead[0], level * ahead[1], 0, 1)
-        left = multiply_add(a, load(left, b_line, at, lanes), left)
-        if vectors > 1:
-            middle = multiply_add(a, load(left, b_line, at + lanes, lanes), middle)
-        if vectors > 2:
-            right = multiply_add(a, load(left, b_line, at + 2 * lanes, lanes), right)
-    _finish(left, C, 0, count, add)
-    if vectors > 1:
-        _finish(middle, C, lanes, count - lanes, add)
-    if vectors > 2:
-        _finish(right, C, 2 * lanes, count - 2 * lanes, add)
+        sums = add_outer(sums, a_lines, level * a_step, b_line, level * b_step)
+    _finish(sums[0], C, 0, count, add)
+    if len(sums) > 1:
+        _finish(sums[-1], C, (len(sums) - 1) * lanes, count, add)
+    if len(sums) > 2:
+        _finish((sums + sums)[1], C, lanes, count, add)
 
 
 @helper
@@ -96,13 +90,13 @@ def tile(A: Any, B: Any, depth: int, C: Any, count: int, add: bool, ahead: Any) 
     A is (lines, step along the depth), and B is (panel, start, step). Meanwhile the memory at
     `ahead`, which is (line, step), is fetched for the caller's later use.
     """
-    lanes = lanes_of(B[0])
+    zeros, lanes = zeros_for(B[0], LANES), lanes_of(B[0])
     if TILE_VECTORS > 2 and count > 2 * lanes:
-        _tile(3, A, B, depth, C, count, add, ahead)
+        _tile((zeros, zeros, zeros), A, B, depth, C, count, add, ahead)
     elif TILE_VECTORS > 1 and count > lanes:
-        _tile(2, A, B, depth, C, count, add, ahead)
+        _tile((zeros, zeros), A, B, depth, C, count, add, ahead)
     else:
-        _tile(1, A, B, depth, C, count, add, ahead)
+        _tile((zeros,), A, B, depth, C, count, add, ahead)
 
 
 @helper

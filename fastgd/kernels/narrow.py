@@ -1,0 +1,80 @@
+"""The two products for rows of two to four values, which would leave most of a vector empty.
+
+LANES such rows are loaded at once and dealt out into one vector for each column. All widths are
+in one compiled kernel, so a new width never waits for the compiler.
+"""
+
+from typing import Any
+
+from fastgd.kernels.memory import line, lines, load, load_dealt, prefetch, spread, store
+from fastgd.kernels.registers import (
+    LANES,
+    add_rows,
+    long_vector,
+    multiply_add,
+    padded_square,
+    row_sums,
+    vectors,
+)
+from fastgd.runtime.jit import helper, inlined
+
+
+@inlined
+def _per_column(like: Any, values: Any) -> Any:
+    if values is None:
+        return like
+    return spread(like, lines(like, values, 0, 1, LANES), 0)
+
+
+@inlined
+def _scores(like: Any, view: Any, block: Any, stop: int, coef: Any, scores: Any) -> None:
+    X, start, source = view[0], block[0], line(view[0].values)
+    shifts, factors = _per_column(like, view[1]), _per_column(like, coef)
+    for row in range(start, stop, LANES):
+        prefetch(long_vector(), source, (row + block[2] - start) * X.stride, 0, 1)
+        columns = load_dealt(like, source, row * X.stride) - shifts
+        total = load(like, line(scores), row - start, LANES)
+        store(line(scores), add_rows(total, columns, factors), row - start, LANES)
+
+
+@inlined
+def _sums(
+    like: Any, view: Any, squared: Any, block: Any, stop: int, factors: Any, sums: Any
+) -> None:
+    X, start, source = view[0], block[0], line(view[0].values)
+    shifts, totals = _per_column(like, view[1]), like
+    for row in range(start, stop, LANES):
+        prefetch(long_vector(), source, (row + block[2] - start) * X.stride, 0, 1)
+        columns = load_dealt(like, source, row * X.stride) - shifts
+        if squared is not None:
+            columns = columns * columns
+        totals = multiply_add(columns, load(like, line(factors), row - start, LANES), totals)
+    total = load(like, line(sums), 0, LANES) + row_sums(padded_square(totals))
+    store(line(sums), total, 0, LANES)
+
+
+@inlined
+def narrow_stop(X: Any, block: Any) -> int:
+    """The end of the rows of a block that these kernels take: its start, if X is not narrow."""
+    narrow = 2 <= X.columns <= 4 and X.stride == X.columns
+    return block[1] - (block[1] - block[0]) % LANES if narrow else block[0]
+
+
+@helper
+def add_narrow_scores(view: Any, block: Any, stop: int, coef: Any, scores: Any) -> None:
+    if view[0].columns == 2:
+        _scores(vectors(2), view, block, stop, coef, scores)
+    elif view[0].columns == 3:
+        _scores(vectors(3), view, block, stop, coef, scores)
+    else:
+        _scores(vectors(4), view, block, stop, coef, scores)
+
+
+@helper
+def add_narrow_sums(view: Any, block: Any, stop: int, factors: Any, sums: Any) -> None:
+    if view[0].columns == 2:
+        _sums(vectors(2), view, view[2], block, stop, factors, sums)
+    elif view[0].columns == 3:
+        _sums(vectors(3), view, view[2], block, stop, factors, sums)
+    else:
+        _sums(vectors(4), view, view[2], block, stop, factors, sums)
