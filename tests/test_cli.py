@@ -1,0 +1,81 @@
+import io
+import json
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+import fastgd as fg
+from fastgd.cli import main
+from tests.helpers import close
+from tests.test_tables import shop
+
+TABLE = pd.DataFrame(shop()[0])
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_with_data(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    TABLE.to_csv("rows.csv", index=False)
+
+
+def test_fit_prints_a_table_or_json(capsys):
+    expected = fg.fit(TABLE, "price")
+    assert main(["fit", "rows.csv", "--target", "price"]) == 0
+    shown = capsys.readouterr().out
+    assert all(part in shown for part in ("town=t001", "converged", f"R²: {expected.score(TABLE):.6g}"))
+    assert main(["fit", "rows.csv", "--target", "price", "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    close([report["intercept"], *report["coef"].values()], expected.theta)
+    assert report["converged"] is True
+
+
+def test_predict_keeps_every_row_in_order(capsys):
+    arguments = "fit rows.csv --target price --loss huber --delta 2 --missing drop --output model.json"
+    assert main(arguments.split()) == 0
+    many = pd.concat([TABLE] * 2000, ignore_index=True).sample(frac=1, random_state=0, ignore_index=True)
+    many.loc[5, "size"] = None
+    many.to_parquet("many.parquet", row_group_size=50_000)
+    assert main(["predict", "model.json", "many.parquet", "--output", "out.csv"]) == 0
+    close(pd.read_csv("out.csv").prediction, fg.load("model.json").predict(many))
+
+
+def test_labels_that_look_like_formulas_stay_text(capsys):
+    TABLE.assign(kind=['=SUM(A1,"x")' if size > 50 else "-1" for size in TABLE["size"]]).to_csv("rows.csv", index=False)
+    assert main(["fit", "rows.csv", "--target", "kind", "--loss", "logistic", "--l2", "0.1", "--output", "m.json"]) == 0
+    capsys.readouterr()
+    main(["predict", "m.json", "rows.csv"])
+    assert set(pd.read_csv(io.StringIO(capsys.readouterr().out)).prediction) == {"'=SUM(A1,\"x\")", "-1"}
+    main(["predict", "m.json", "rows.csv", "--probabilities"])
+    close(pd.read_csv(io.StringIO(capsys.readouterr().out)).sum(axis=1), 1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("fit rows.csv --target prize --output old.txt", "Did you mean 'price'"),
+        ("fit absent.csv --target price", "no file matches"),
+        ("fit rows.csv --target price --loss huber", "--delta"),
+        ("fit rows.csv --target price --output rows.csv", "overwrite"),
+        ("fit gap.csv --target price", '--missing "drop"'),
+        ("predict model.json gap.csv --output old.txt", "column 'size'"),
+        ("predict old.txt rows.csv", "damaged"),
+    ],
+)
+def test_an_error_is_one_line_and_destroys_nothing(capsys, tmp_path, arguments, message):
+    fg.fit(TABLE, "price").save("model.json")
+    TABLE.assign(size=TABLE["size"].mask(TABLE.index == 299)).to_csv("gap.csv", index=False)
+    (tmp_path / "old.txt").write_text("old")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    assert main(arguments.split()) == 1
+    out, errors = capsys.readouterr()
+    assert (out, errors.count("\n")) == ("", 1)
+    assert message in errors
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_the_real_command():
+    done = subprocess.run([sys.executable, "-m", "fastgd", "fit", "rows.csv"], capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "--target" in done.stderr

@@ -1,0 +1,173 @@
+"""Threads, processes, signals and the compile cache."""
+
+import os
+import shutil
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import joblib
+import pytest
+
+import fastgd as fg
+from fastgd.runtime.threads import thread_count
+from tests.helpers import ROOT, output_of, problem, run_python, start_python
+
+PREDICT = "import fastgd as fg; print(fg.predict([1.0, 2.0], [1, 2]).sum())"
+
+
+@pytest.mark.parametrize("spec", [{}, {"loss": "logistic"}, {"loss": "logistic", "outputs": 5, "rows": 60_000}, {"layout": "sparse", "l1": 0.01}])
+def test_the_same_bits_for_any_number_of_threads(spec):
+    data, results = problem(**{"rows": 150_000, "features": 12} | spec), set()
+    for count in (1, 2, 5):
+        with fg.threads(count):
+            model = data.fit()
+            results.add((model.theta.tobytes(), model.cost, fg.gram(data.X).tobytes()))
+    assert len(results) == 1
+
+
+def test_fits_from_four_threads_at_once():
+    data = problem("logistic", rows=150_000, features=12)
+    with ThreadPoolExecutor(4) as pool:
+        models = list(pool.map(lambda _: data.fit(), range(8)))
+    assert {model.theta.tobytes() for model in models} == {data.fit().theta.tobytes()}
+
+
+def test_the_default_count_respects_the_host(monkeypatch):
+    assert joblib.Parallel(2)([joblib.delayed(thread_count)()]) == [max(1, joblib.cpu_count() // 2)]
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert thread_count() == 1
+    monkeypatch.setenv("FASTGD_NUM_THREADS", "3")
+    with fg.threads(5), ThreadPoolExecutor(1) as other:
+        assert (thread_count(), other.submit(thread_count).result()) == (5, 3)
+    monkeypatch.setenv("FASTGD_NUM_THREADS", "many")
+    with pytest.raises(ValueError, match="FASTGD_NUM_THREADS"):
+        thread_count()
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="Linux only")
+def test_affinity_and_forked_workers():
+    code = """
+        import multiprocessing, os, numpy as np, fastgd as fg
+        from fastgd.runtime.threads import thread_count
+        X = np.random.default_rng(0).random((400_000, 4))
+        def cost(_): return fg.fit(X, X[::-1, 0]).cost
+        first = cost(0)
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            print(set(pool.map(cost, range(4))) == {first})
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        print(thread_count())
+    """
+    assert run_python(code).split() == ["True", "1"]
+
+
+def test_ctrl_c_stops_a_long_fit():
+    process = start_python("""
+        import fastgd as fg
+        def started(step):
+            if step.index == 1: print("started", flush=True)
+        try:
+            fg.fit([1, 2, 3], [1, 2, 4], solver=fg.GradientDescent(1e-9, 10**9), callback=started)
+        except KeyboardInterrupt:
+            print(fg.fit([1, 2, 3], [3, 5, 7]).coef)
+    """)
+    assert process.stdout.readline() == "started\n"
+    time.sleep(0.1)
+    process.send_signal(signal.SIGINT)
+    assert output_of(process) == "[2.]"
+
+
+def test_the_cache_survives_rivals_and_truncation(tmp_path):
+    rivals = [start_python(PREDICT, FASTGD_CACHE_DIR=str(tmp_path)) for _ in range(3)]
+    assert list(map(output_of, rivals)) == ["8.0"] * 3
+    entries = list(tmp_path.glob("*/*"))
+    assert entries
+    for entry in entries:
+        entry.write_bytes(entry.read_bytes()[:1000])
+    assert run_python(PREDICT, FASTGD_CACHE_DIR=str(tmp_path)) == "8.0"
+
+
+def test_an_install_with_nowhere_to_write_and_an_edit_elsewhere(tmp_path):
+    package = shutil.copytree(ROOT / "fastgd", tmp_path / "fastgd", ignore=shutil.ignore_patterns("__pycache__"))
+    (package / "__pycache__").touch()  # a file where the folder would be stops even root
+    blocked = str(package / "__pycache__")
+    places = {"HOME": blocked, "XDG_CACHE_HOME": blocked, "FASTGD_CACHE_DIR": "", "NUMBA_CACHE_DIR": ""}
+    assert run_python(PREDICT, cwd=tmp_path, **places) == "8.0"
+    where = "from fastgd.runtime.cache import folders; print(folders()[0])"
+    before = run_python(where, cwd=tmp_path, **places)
+    with (package / "losses" / "elementary.py").open("a") as source:
+        source.write("# edited\n")
+    assert before.startswith(blocked)
+    assert run_python(where, cwd=tmp_path, **places) != before
+
+
+def test_after_compiling_ahead_nothing_compiles_prints_or_changes():
+    fg.precompile(["logistic", "squared"], ["float64"], ["rows"])
+    code = """
+        import os, sys, numba, numpy as np
+        from numba.core import event
+        def settings():
+            return np.geterr(), np.get_printoptions(), dict(os.environ), numba.config.NUMBA_NUM_THREADS
+        before = settings()
+        import fastgd as fg
+        X = np.random.default_rng(0).random((50_000, 30))
+        with event.install_recorder("numba:run_pass") as compiled:
+            fg.fit(X, X[::-1, 0]).predict(X)
+            fg.fit(X, X[::-1, 0] > 0.5, "logistic", l2=0.1).predict(X)
+        assert not compiled.buffer, {e.data["qualname"] for _, e in compiled.buffer}
+        assert settings() == before
+        assert not {"pandas", "narwhals", "sklearn", "matplotlib", "dask", "duckdb"} & set(sys.modules)
+    """
+    assert start_python(code).communicate() == ("", "")
+
+
+@pytest.mark.parametrize(
+    ("variables", "chosen"),
+    [
+        ({"NUMBA_BOUNDSCHECK": "1"}, "not hypotheses or C"),
+        ({"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}, "not sparse and not hypotheses and (float64 and C or float32 and F)"),
+    ],
+    ids=["bounds checked", "without AVX"],
+)
+def test_the_kernels_when_compiled_otherwise(variables, chosen):
+    code = f"import pytest; raise SystemExit(pytest.main(['-qx', '-p', 'no:cacheprovider', 'tests/test_kernels.py', '-k', {chosen!r}]))"
+    assert "passed" in run_python(code, **variables)
+
+
+def test_bounds_checking_reaches_the_vector_loads():
+    code = """
+        import numpy as np
+        from fastgd.kernels.cholesky import inner
+        try: inner(np.ones(9), np.ones(8))
+        except IndexError: print("caught")
+    """
+    assert run_python(code, NUMBA_BOUNDSCHECK="1") == "caught"
+
+
+def test_a_missing_extra_is_named():
+    code = """
+        import sys
+        sys.modules.update(dict.fromkeys(["duckdb", "sklearn", "matplotlib"]))
+        import fastgd as fg
+        for use in (lambda: fg.fit("a.csv", "y")), (lambda: fg.sklearn), (lambda: fg.plot):
+            try: use()
+            except ImportError as error: print(error)
+    """
+    lines = run_python(code).splitlines()
+    assert [line.split("'")[2] for line in lines] == ["files", "sklearn", "plot"]
+
+
+def test_the_progress_bar(capsys, monkeypatch):
+    data = problem("logistic")
+    data.fit(progress=True)
+    assert "rows read" in capsys.readouterr().err
+    monkeypatch.setattr("fastgd.api.progress._PATIENCE_SECONDS", 0)
+    data.fit()
+    assert capsys.readouterr() == ("", "")
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    data.fit(progress=False)
+    assert capsys.readouterr() == ("", "")
+    model = data.fit()
+    shown = capsys.readouterr().err
+    assert f"pass {model.passes}" in shown
+    assert f"rows read, cost {model.cost:.9g}" in shown

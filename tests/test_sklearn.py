@@ -1,0 +1,88 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import linear_model
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import fastgd.sklearn
+from tests.helpers import close, problem
+
+TIGHT = {"tol": 1e-12, "max_iter": 100_000}
+NEWTON = TIGHT | {"solver": "newton-cholesky"}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", fastgd.sklearn.__all__)
+def test_check_estimator(name):
+    results = check_estimator(getattr(fastgd.sklearn, name)())
+    assert {result["status"] for result in results} - {"skipped"} == {"passed"}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize(
+    ("name", "loss", "outputs", "parameters", "tight"),
+    [
+        ("LinearRegression", "squared", 1, {}, {}),
+        ("LinearRegression", "squared", 2, {"fit_intercept": False}, {}),
+        ("LinearRegression", "squared", 1, {"positive": True}, {}),
+        ("Ridge", "squared", 1, {"alpha": 30}, {}),
+        ("Ridge", "squared", 2, {"alpha": np.array([1, 90])}, {}),
+        ("Lasso", "squared", 1, {"alpha": 0.2}, TIGHT),
+        ("ElasticNet", "squared", 2, {"alpha": 0.2, "l1_ratio": 0.3, "positive": True}, TIGHT),
+        ("LogisticRegression", "logistic", 1, {"class_weight": {0: 3, 1: 1}}, NEWTON),
+        ("LogisticRegression", "logistic", 3, {"C": 0.1, "class_weight": "balanced"}, NEWTON),
+        ("LogisticRegression", "logistic", 1, {"C": np.inf, "fit_intercept": False}, NEWTON),
+        ("LogisticRegression", "logistic", 3, {"C": 0.05, "l1_ratio": 0.5, "solver": "saga"}, TIGHT),
+        ("PoissonRegressor", "poisson", 1, {}, NEWTON),
+        ("GammaRegressor", "gamma", 1, {"alpha": 0.1}, NEWTON),
+        ("TweedieRegressor", "squared", 1, {}, NEWTON),
+        ("TweedieRegressor", "tweedie", 1, {"power": 1.5}, NEWTON),
+        ("TweedieRegressor", "gamma", 1, {"power": 0, "link": "log"}, TIGHT),
+        ("TweedieRegressor", "gamma", 1, {"power": 1, "link": "identity", "alpha": 5}, TIGHT),
+    ],
+)
+def test_only_the_import_changes(name, loss, outputs, parameters, tight, weighted):
+    data = problem(loss, outputs, columns="independent", weighted=weighted)
+    X = pd.DataFrame(data.X, columns=list("abcd"))
+    ours = getattr(fastgd.sklearn, name)(**parameters).fit(X, data.y, data.weights)
+    theirs = getattr(linear_model, name)(**parameters | tight).fit(X, data.y, data.weights)
+    for attribute in (a for a in vars(theirs) if a.endswith("_") and not a.startswith("_")):
+        mine, expected = getattr(ours, attribute), getattr(theirs, attribute)
+        assert np.shape(mine) == np.shape(expected), attribute
+        if attribute not in ("n_iter_", "solver_", "feature_names_in_"):
+            close(mine, expected, 1e-5, 1e-6)
+    method = "predict_proba" if loss == "logistic" else "predict"
+    close(getattr(ours, method)(X), getattr(theirs, method)(X), 1e-5, 1e-6)
+    close(ours.score(X, data.y), theirs.score(X, data.y), 1e-5)
+
+
+@pytest.mark.parametrize("name", ["LinearRegression", "Ridge", "Lasso"])
+def test_a_column_of_targets_keeps_scikit_learns_shapes(name):
+    data = problem()
+    fits = [getattr(module, name)().fit(data.X, data.y[:, None]) for module in (fastgd.sklearn, linear_model)]
+    ours, theirs = ((fit.coef_.shape, fit.intercept_.shape, fit.predict(data.X).shape) for fit in fits)
+    assert ours == theirs
+
+
+def test_solver_options_cannot_hurt_and_warm_starts_help():
+    data = problem("logistic")
+    best = fastgd.sklearn.LogisticRegression(warm_start=True).fit(data.X, data.y)
+    hobbled = fastgd.sklearn.LogisticRegression(solver="sag", max_iter=1, tol=1).fit(data.X, data.y)
+    assert (hobbled.coef_ == best.coef_).all()
+    assert best.fit(data.X, data.y).n_iter_ < hobbled.n_iter_
+
+
+def test_in_a_pipeline_searched_in_parallel_and_pickled():
+    data = problem("logistic")
+    searches = [
+        GridSearchCV(make_pipeline(StandardScaler(), estimator), {"logisticregression__C": [1e-3, 1]}, n_jobs=2, cv=2)
+        for estimator in (fastgd.sklearn.LogisticRegression(), linear_model.LogisticRegression(**NEWTON))
+    ]
+    ours, theirs = (pickle.loads(pickle.dumps(search.fit(data.X, data.y))) for search in searches)
+    close(ours.predict_proba(data.X), theirs.predict_proba(data.X), 1e-6)
