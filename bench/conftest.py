@@ -1,5 +1,6 @@
 """Options of the benchmark suite, and what it adds to pytest-benchmark's JSON."""
 
+import re
 import time
 import types
 
@@ -12,6 +13,7 @@ from fastgd.objective import passes
 
 
 def pytest_addoption(parser):
+    parser.addoption("--only", default="", help="a regular expression for the races to run")
     parser.addoption("--size", choices=("quick", "full"), default="quick")
     parser.addoption(
         "--slow-kernel", type=float, help="make the fused kernel take this many times as long"
@@ -19,10 +21,10 @@ def pytest_addoption(parser):
 
 
 def pytest_generate_tests(metafunc):
-    races = list(all_races(metafunc.config.getoption("size") == "full"))
-    metafunc.parametrize(
-        "race", races, ids=[f"{race.goal.name}: {race.name}".replace("×", "x") for race in races]
-    )
+    full, only = metafunc.config.getoption("size") == "full", metafunc.config.getoption("only")
+    races = {f"{race.goal.name}: {race.name}": race for race in all_races(full)}
+    chosen = [pytest.param(race, id=name) for name, race in races.items() if re.search(only, name)]
+    metafunc.parametrize("race", chosen)
 
 
 @pytest.fixture(autouse=True)

@@ -37,7 +37,7 @@ class Contest:
     flops: float = 0
     #: Peers that hold sockets or threads cannot be forked.
     forked: bool = True
-    #: The most seconds for the first peer. Later ones get three times the best so far.
+    #: The most seconds for the first peer. Later ones get little more than the best so far.
     patience: float = 90
     #: The peak memory of fastgd's call, where that is not made in this process.
     peak_bytes: Callable[[], int] | None = None
@@ -130,6 +130,7 @@ class Heat:
         tracemalloc.stop()
         if self.seconds < _SLOW_SECONDS:
             self.seconds = _repeated(contest.ours, 3)
+        self.patience = contest.patience
         self.calls = _calls_for(self.seconds)
         for name, ladder in contest.peers.items():
             self._screen(name, ladder if isinstance(ladder, list) else [ladder], stack)
@@ -146,15 +147,18 @@ class Heat:
             peer = (_ForkedPeer if self.contest.forked else _Peer)(function, self.contest.check)
             stack.callback(peer.close)
             best = self._best()
-            seconds, fault = peer.ask("check", 3 * best + 1.5 if best else self.contest.patience)
+            patience = min(1.3 * best + 0.7, self.contest.patience) if best else self.patience
+            seconds, fault = peer.ask("check", patience)
             if not fault:
-                peer.times.append(seconds if seconds > 6 * _SLOW_SECONDS else peer.ask("time"))
+                peer.times.append(seconds if seconds > 4 * _SLOW_SECONDS else peer.ask("time"))
                 self.entrants[name] = peer
                 self.notes.pop(name, None)
                 return
             peer.close()
             self.notes[name] = fault
-            if fault.startswith(("over", "failed")) or (best and seconds > 3 * best):
+            if fault.startswith("over"):  # the likeliest peers come first
+                self.patience = max(self.patience / 3, 10 * self.seconds, 1.0)
+            if fault.startswith(("over", "failed")) or (best and seconds > 1.3 * best + 0.3):
                 return
 
     def rounds(self, usual):
@@ -162,7 +166,7 @@ class Heat:
 
     def before_turn(self):
         for peer in self.entrants.values():
-            if sum(peer.times) < 6:
+            if sum(peer.times) < 2.5:
                 peer.times.append(peer.ask("time"))
         if self.seconds < _SLOW_SECONDS:
             self.contest.ours()

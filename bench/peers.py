@@ -62,14 +62,14 @@ def theta_of(estimator):
     return np.vstack([np.broadcast_to(estimator.intercept_, coef.shape[1]), coef])
 
 
-def _fitted(data, make, weighted=True):
-    options = {} if data.weights is None or not weighted else {"sample_weight": data.weights}
+def fitted(data, make):
+    options = {} if data.weights is None else {"sample_weight": data.weights}
     return theta_of(make().fit(data.X, data.y, **options))
 
 
 def _ladder(data, make, name="tol"):
     return [
-        functools.partial(_fitted, data, functools.partial(make, **{name: tol}))
+        functools.partial(fitted, data, functools.partial(make, **{name: tol}))
         for tol in _TOLERANCES
     ]
 
@@ -143,7 +143,7 @@ def _scikit(data, models, label):
         }
     if spec.loss == "squared":
         ridge = {f"{label} Ridge": _ladder(data, partial(models.Ridge, spec.l2 * total or 1e-10))}
-        plain = {f"{label} LinearRegression": partial(_fitted, data, models.LinearRegression)}
+        plain = {f"{label} LinearRegression": partial(fitted, data, models.LinearRegression)}
         return ridge if spec.l2 else (plain | ridge if intel else ridge | plain)
     if spec.loss == "logistic":
         make = partial(

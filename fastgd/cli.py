@@ -19,7 +19,8 @@ from fastgd.api.atomic import replacing
 from fastgd.api.display import printable
 from fastgd.api.fit import Run, fit_without_warning
 from fastgd.api.problems import Definition
-from fastgd.data.files import CSV_OPTIONS, matching_paths
+from fastgd.data.csv import CSV_OPTIONS
+from fastgd.data.files import matching_paths
 from fastgd.data.open import TABLE_OPTIONS
 from fastgd.data.source import Chunk
 from fastgd.losses.loss import NAMED, WITH_PARAMETER

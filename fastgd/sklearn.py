@@ -192,7 +192,9 @@ class Ridge(_Squares, linear_model.Ridge):
             )
         self._shape_like(data.y, coef_too=False)
         self.n_iter_, self.solver_ = (
-            np.full(columns.shape[1], self._steps_taken, np.int32),
+            np.full(columns.shape[1], self._steps_taken)
+            if self.solver in ("sag", "lsqr")
+            else None,
             "fastgd",
         )
         return self

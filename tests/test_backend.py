@@ -18,8 +18,13 @@ from tests.helpers import close, problem, with_ones
 def test_objective_drives_scipy(method, loss, outputs):
     data = problem(loss, outputs, columns="independent", l2=0.01)
     objective = fg.Objective(data.X, data.y, **data.options)
-    second = {"Newton-CG": {"hessp": objective.hessian_product}, "trust-exact": {"hess": objective.hessian}}
-    result = optimize.minimize(objective, np.zeros(objective.size), jac=True, method=method, **second.get(method, {}))
+    second = {
+        "Newton-CG": {"hessp": objective.hessian_product},
+        "trust-exact": {"hess": objective.hessian},
+    }
+    result = optimize.minimize(
+        objective, np.zeros(objective.size), jac=True, method=method, **second.get(method, {})
+    )
     close(result.fun, data.fit().cost, 1e-7)
 
 
@@ -46,7 +51,11 @@ def test_objective_checks_its_arguments():
 
 
 def test_kernels_inside_prange():
-    least_squares, matvec, logistic = fg.kernels.least_squares, fg.kernels.matvec, fg.kernels.for_loss("logistic")
+    least_squares, matvec, logistic = (
+        fg.kernels.least_squares,
+        fg.kernels.matvec,
+        fg.kernels.for_loss("logistic"),
+    )
 
     @numba.njit(parallel=True)
     def each_group(X, y):
@@ -60,7 +69,11 @@ def test_kernels_inside_prange():
     random = np.random.default_rng(0)
     X, y = random.random((20, 30, 3)) + 100, random.integers(2, size=(20, 30)).astype(float)
     fitted, costs = each_group(X, y)
-    close(fitted, [with_ones(A) @ np.linalg.lstsq(with_ones(A), b)[0] for A, b in zip(X, y, strict=True)], atol=1e-8)
+    close(
+        fitted,
+        [with_ones(A) @ np.linalg.lstsq(with_ones(A), b)[0] for A, b in zip(X, y, strict=True)],
+        atol=1e-8,
+    )
     close(costs, (np.logaddexp(0, fitted) - y * fitted).mean(axis=1))
 
 
@@ -88,8 +101,15 @@ OWN = fg.Loss(pseudo_huber, parameter=0.5)
 def test_an_own_loss_with_every_solver_and_kind_of_data(solver, kind):
     data = problem(columns="independent")
     X, y = data.X, data.y
-    given = {"array": (X, y), "sparse": (sparse.csr_array(X), y), "chunks": (fg.Chunks([(X, y)]),), "dask": (da.from_array(X, (200, 4)), y)}
-    best = optimize.minimize(lambda theta: pseudo_huber(y, with_ones(X) @ theta, 0.5)[0].mean(), np.zeros(5), tol=1e-9)
+    given = {
+        "array": (X, y),
+        "sparse": (sparse.csr_array(X), y),
+        "chunks": (fg.Chunks([(X, y)]),),
+        "dask": (da.from_array(X, (200, 4)), y),
+    }
+    best = optimize.minimize(
+        lambda theta: pseudo_huber(y, with_ones(X) @ theta, 0.5)[0].mean(), np.zeros(5), tol=1e-9
+    )
     close(fg.fit(*given[kind], loss=OWN, solver=solver).cost, best.fun, 1e-6)
 
 

@@ -24,7 +24,9 @@ def test_fit_prints_a_table_or_json(capsys):
     expected = fg.fit(TABLE, "price")
     assert main(["fit", "rows.csv", "--target", "price"]) == 0
     shown = capsys.readouterr().out
-    assert all(part in shown for part in ("town=t001", "converged", f"R²: {expected.score(TABLE):.6g}"))
+    assert all(
+        part in shown for part in ("town=t001", "converged", f"R²: {expected.score(TABLE):.6g}")
+    )
     assert main(["fit", "rows.csv", "--target", "price", "--json"]) == 0
     report = json.loads(capsys.readouterr().out)
     close([report["intercept"], *report["coef"].values()], expected.theta)
@@ -32,9 +34,13 @@ def test_fit_prints_a_table_or_json(capsys):
 
 
 def test_predict_keeps_every_row_in_order(capsys):
-    arguments = "fit rows.csv --target price --loss huber --delta 2 --missing drop --output model.json"
+    arguments = (
+        "fit rows.csv --target price --loss huber --delta 2 --missing drop --output model.json"
+    )
     assert main(arguments.split()) == 0
-    many = pd.concat([TABLE] * 2000, ignore_index=True).sample(frac=1, random_state=0, ignore_index=True)
+    many = pd.concat([TABLE] * 2000, ignore_index=True).sample(
+        frac=1, random_state=0, ignore_index=True
+    )
     many.loc[5, "size"] = None
     many.to_parquet("many.parquet", row_group_size=50_000)
     assert main(["predict", "model.json", "many.parquet", "--output", "out.csv"]) == 0
@@ -42,11 +48,32 @@ def test_predict_keeps_every_row_in_order(capsys):
 
 
 def test_labels_that_look_like_formulas_stay_text(capsys):
-    TABLE.assign(kind=['=SUM(A1,"x")' if size > 50 else "-1" for size in TABLE["size"]]).to_csv("rows.csv", index=False)
-    assert main(["fit", "rows.csv", "--target", "kind", "--loss", "logistic", "--l2", "0.1", "--output", "m.json"]) == 0
+    TABLE.assign(kind=['=SUM(A1,"x")' if size > 50 else "-1" for size in TABLE["size"]]).to_csv(
+        "rows.csv", index=False
+    )
+    assert (
+        main(
+            [
+                "fit",
+                "rows.csv",
+                "--target",
+                "kind",
+                "--loss",
+                "logistic",
+                "--l2",
+                "0.1",
+                "--output",
+                "m.json",
+            ]
+        )
+        == 0
+    )
     capsys.readouterr()
     main(["predict", "m.json", "rows.csv"])
-    assert set(pd.read_csv(io.StringIO(capsys.readouterr().out)).prediction) == {"'=SUM(A1,\"x\")", "-1"}
+    assert set(pd.read_csv(io.StringIO(capsys.readouterr().out)).prediction) == {
+        '\'=SUM(A1,"x")',
+        "-1",
+    }
     main(["predict", "m.json", "rows.csv", "--probabilities"])
     close(pd.read_csv(io.StringIO(capsys.readouterr().out)).sum(axis=1), 1)
 
@@ -76,6 +103,11 @@ def test_an_error_is_one_line_and_destroys_nothing(capsys, tmp_path, arguments, 
 
 
 def test_the_real_command():
-    done = subprocess.run([sys.executable, "-m", "fastgd", "fit", "rows.csv"], capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        [sys.executable, "-m", "fastgd", "fit", "rows.csv"],
+        capture_output=True,
+        text=True,
+        check=False,
+    )
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert "--target" in done.stderr

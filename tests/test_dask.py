@@ -14,7 +14,10 @@ import fastgd as fg
 from tests.helpers import KINDS, close, problem, same_fit
 from tests.test_tables import shop
 
-pytestmark = [pytest.mark.filterwarnings("ignore:Sending large graph"), pytest.mark.xdist_group("dask")]
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:Sending large graph"),
+    pytest.mark.xdist_group("dask"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +62,11 @@ def test_predict_computes_nothing():
 
 def test_few_rounds_and_a_worker_killed_in_mid_fit(client):
     data = problem("logistic", rows=200_000)
-    X, y, killed = da.from_array(data.X, (25_000, -1)).persist(), da.from_array(data.y, 25_000).persist(), []
+    X, y, killed = (
+        da.from_array(data.X, (25_000, -1)).persist(),
+        da.from_array(data.y, 25_000).persist(),
+        [],
+    )
 
     def kill(step):
         if not killed:

@@ -16,7 +16,15 @@ from tests.helpers import ROOT, output_of, problem, run_python, start_python
 PREDICT = "import fastgd as fg; print(fg.predict([1.0, 2.0], [1, 2]).sum())"
 
 
-@pytest.mark.parametrize("spec", [{}, {"loss": "logistic"}, {"loss": "logistic", "outputs": 5, "rows": 60_000}, {"layout": "sparse", "l1": 0.01}])
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {},
+        {"loss": "logistic"},
+        {"loss": "logistic", "outputs": 5, "rows": 60_000},
+        {"layout": "sparse", "l1": 0.01},
+    ],
+)
 def test_the_same_bits_for_any_number_of_threads(spec):
     data, results = problem(**{"rows": 150_000, "features": 12} | spec), set()
     for count in (1, 2, 5):
@@ -88,10 +96,17 @@ def test_the_cache_survives_rivals_and_truncation(tmp_path):
 
 
 def test_an_install_with_nowhere_to_write_and_an_edit_elsewhere(tmp_path):
-    package = shutil.copytree(ROOT / "fastgd", tmp_path / "fastgd", ignore=shutil.ignore_patterns("__pycache__"))
+    package = shutil.copytree(
+        ROOT / "fastgd", tmp_path / "fastgd", ignore=shutil.ignore_patterns("__pycache__")
+    )
     (package / "__pycache__").touch()  # a file where the folder would be stops even root
     blocked = str(package / "__pycache__")
-    places = {"HOME": blocked, "XDG_CACHE_HOME": blocked, "FASTGD_CACHE_DIR": "", "NUMBA_CACHE_DIR": ""}
+    places = {
+        "HOME": blocked,
+        "XDG_CACHE_HOME": blocked,
+        "FASTGD_CACHE_DIR": "",
+        "NUMBA_CACHE_DIR": "",
+    }
     assert run_python(PREDICT, cwd=tmp_path, **places) == "8.0"
     where = "from fastgd.runtime.cache import folders; print(folders()[0])"
     before = run_python(where, cwd=tmp_path, **places)
@@ -125,7 +140,10 @@ def test_after_compiling_ahead_nothing_compiles_prints_or_changes():
     ("variables", "chosen"),
     [
         ({"NUMBA_BOUNDSCHECK": "1"}, "not hypotheses or C"),
-        ({"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}, "not sparse and not hypotheses and (float64 and C or float32 and F)"),
+        (
+            {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""},
+            "not sparse and not hypotheses and (float64 and C or float32 and F)",
+        ),
     ],
     ids=["bounds checked", "without AVX"],
 )

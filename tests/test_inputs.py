@@ -53,7 +53,11 @@ CONTAINERS = {
 
 
 def contents(value):
-    parts = [value.data, value.indices] if hasattr(value, "indices") else [value.data if sparse.issparse(value) else value]
+    parts = (
+        [value.data, value.indices]
+        if hasattr(value, "indices")
+        else [value.data if sparse.issparse(value) else value]
+    )
     return [np.asarray(part).tobytes() for part in parts]
 
 
@@ -136,11 +140,17 @@ def test_bad_arguments_are_named(arguments, error, message):
 
 
 @pytest.mark.parametrize("kind", [sparse.csr_array, sparse.csc_array])
-@pytest.mark.parametrize(("part", "value"), [("indices", 10**6), ("indices", -1), ("indptr", 10**6)])
+@pytest.mark.parametrize(
+    ("part", "value"), [("indices", 10**6), ("indices", -1), ("indptr", 10**6)]
+)
 def test_a_damaged_sparse_matrix_is_never_read(kind, part, value):
     damaged = kind(X)
     getattr(damaged, part)[2] = value
-    for call in (lambda: fg.fit(damaged, Y), lambda: fg.matvec(damaged, np.ones(4)), lambda: fg.gram(damaged)):
+    for call in (
+        lambda: fg.fit(damaged, Y),
+        lambda: fg.matvec(damaged, np.ones(4)),
+        lambda: fg.gram(damaged),
+    ):
         with pytest.raises(ValueError, match="damaged sparse matrix"):
             call()
 

@@ -16,7 +16,9 @@ ROWS = st.one_of(st.integers(1, 40), st.integers(120, 136), st.integers(250, 290
 WIDTHS = st.one_of(st.integers(1, 35), st.sampled_from([47, 48, 49, 97, 200, 401]))
 #: One case for each compiled variant; the shapes and the views vary within it.
 VARIANTS = pytest.mark.parametrize("variant", ["float64 C", "float32 F", "float64 sparse"])
-ALL_VARIANTS = pytest.mark.parametrize("variant", ["float64 C", "float64 F", "float32 C", "float32 F", "float64 sparse"])
+ALL_VARIANTS = pytest.mark.parametrize(
+    "variant", ["float64 C", "float64 F", "float32 C", "float32 F", "float64 sparse"]
+)
 
 
 def matrix(rows, columns, variant, padded=False):

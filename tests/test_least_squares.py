@@ -18,7 +18,12 @@ CASES = {
     "integers": ([0, 1, 2, 3, 4], [0, 1, 1, 2, 2], {"start": (0, 0)}, [0.2, 0.5]),
     "float32": (CYCLE, 2 + 3 * CYCLE, {}, [2, 3]),
     "constant column": (np.column_stack([I30[:7], [0.7] * 7]), 4 + 3 * I30[:7], {}, [4, 3, 0]),
-    "tiny beside constant": (np.column_stack([I30[:7] * 1e-20, [0.7] * 7]), 4 + 3 * I30[:7], {}, [4, 3e20, 0]),
+    "tiny beside constant": (
+        np.column_stack([I30[:7] * 1e-20, [0.7] * 7]),
+        4 + 3 * I30[:7],
+        {},
+        [4, 3e20, 0],
+    ),
     "constant y": ([1, 2, 3], [7, 7, 7], {}, [7, 0]),
     "no intercept": ([1, 2, 3], [7, 7, 7], {"intercept": False}, [3]),
     "zero y": ([1, 2, 3], [0, 0, 0], {}, [0, 0]),
@@ -63,7 +68,15 @@ def test_extreme_scales_are_right_or_refused(loss, scale):
             fg.fit(X, targets, loss)
 
 
-@pytest.mark.parametrize(("rows", "features", "hazards"), [(50_000, 30, ()), (36_000, 260, ()), (36_000, 260, ("rare_column", "duplicate")), (30_000, 6, ("near_duplicate",))])
+@pytest.mark.parametrize(
+    ("rows", "features", "hazards"),
+    [
+        (50_000, 30, ()),
+        (36_000, 260, ()),
+        (36_000, 260, ("rare_column", "duplicate")),
+        (30_000, 6, ("near_duplicate",)),
+    ],
+)
 def test_predictions_agree_with_exact_least_squares(rows, features, hazards):
     data = problem(rows=rows, features=features, hazards=hazards)
     standard = with_ones((data.X - data.X.mean(axis=0)) / data.X.std(axis=0))
@@ -94,7 +107,9 @@ def test_several_targets_are_fitted_together():
 def test_offsets_and_a_penalty_for_each_feature():
     data, l2 = problem(hazards=("exposure",)), np.array([0, 5, 0, 100])
     A = with_ones(data.X)
-    expected = np.linalg.solve(A.T @ A / len(A) + np.diag([0, *l2]), A.T @ (data.y - data.offset) / len(A))
+    expected = np.linalg.solve(
+        A.T @ A / len(A) + np.diag([0, *l2]), A.T @ (data.y - data.offset) / len(A)
+    )
     model = fg.fit(data.X, data.y, l2=l2, offset=data.offset)
     close(model.theta, expected)
     close(model.predict(data.X, data.offset), A @ expected + data.offset, atol=1e-9)

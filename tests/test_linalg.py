@@ -11,7 +11,10 @@ A, B, C = np.random.default_rng(0).standard_normal((3, 30, 30))
 
 def test_textbook_examples():
     assert fg.matvec([[1, 3], [4, 0], [2, 1]], [1, 5]).tolist() == [16, 4, 7]
-    assert fg.matmul([[1, 3, 2], [4, 0, 1]], [[1, 3], [0, 1], [5, 2]]).tolist() == [[11, 10], [9, 14]]
+    assert fg.matmul([[1, 3, 2], [4, 0, 1]], [[1, 3], [0, 1], [5, 2]]).tolist() == [
+        [11, 10],
+        [9, 14],
+    ]
     close(linalg.combine([3, 1, -1 / 3], [[1, 4, 2], [0, 0, 5], [3, 0, 2]]), [2, 12, 10 + 1 / 3])
     sizes = [2104, 1416, 1534, 852]
     assert fg.predict(sizes, [-40, 0.25]).tolist() == [486, 314, 343.5, 173]
@@ -69,7 +72,17 @@ def test_out():
         fg.matvec(A, np.ones(4))
 
 
-@pytest.mark.parametrize("shapes", [((0, 3), (3, 2)), ((2, 0), (0, 3)), ((2, 3), (3, 0)), ((3,), (3,)), ((3,), (3, 2)), ((1, 3), (3, 2))])
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        ((0, 3), (3, 2)),
+        ((2, 0), (0, 3)),
+        ((2, 3), (3, 0)),
+        ((3,), (3,)),
+        ((3,), (3, 2)),
+        ((1, 3), (3, 2)),
+    ],
+)
 def test_empty_matrices_and_vectors(shapes):
     left, right = (np.arange(np.prod(shape), dtype=float).reshape(shape) for shape in shapes)
     np.testing.assert_array_equal(fg.matmul(left, right), left @ right, strict=True)
@@ -96,7 +109,9 @@ def test_integers_keep_their_digits():
             overflowing()
 
 
-@pytest.mark.parametrize("kind", [sparse.csr_matrix, sparse.csc_array, sparse.coo_array, sparse.lil_array])
+@pytest.mark.parametrize(
+    "kind", [sparse.csr_matrix, sparse.csc_array, sparse.coo_array, sparse.lil_array]
+)
 def test_sparse_operands(kind):
     S = kind(A[:, :20] * (A[:, :20] > 0))
     close(fg.matmul(S, B[:20]), S @ B[:20], atol=1e-12)

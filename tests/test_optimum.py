@@ -12,7 +12,9 @@ import fastgd as fg
 from bench import hostile, peers, reference
 from tests.helpers import KINDS, close, problem
 
-needs_long_double = pytest.mark.skipif(np.finfo(np.longdouble).eps > 1e-18, reason="no extended precision here")
+needs_long_double = pytest.mark.skipif(
+    np.finfo(np.longdouble).eps > 1e-18, reason="no extended precision here"
+)
 
 
 @needs_long_double
@@ -25,13 +27,19 @@ def test_hostile_draws(seed):
 def test_the_judge_notices_a_wrong_answer():
     data = problem("logistic", l1=0.01)
     early = data.fit(callback=lambda step: step.index == 1)
-    assert "above the optimum" in reference.fault(data, dataclasses.replace(early, status="converged"))
-    assert "has an optimum" in reference.fault(data, dataclasses.replace(early, status="separation"))
+    assert "above the optimum" in reference.fault(
+        data, dataclasses.replace(early, status="converged")
+    )
+    assert "has an optimum" in reference.fault(
+        data, dataclasses.replace(early, status="separation")
+    )
 
 
 @needs_long_double
 @pytest.mark.filterwarnings("ignore::fastgd.ConvergenceWarning")
-@pytest.mark.parametrize("hazard", ["rare_column", "rare_class", "sorted", "outlier", "uneven_weights", "duplicate"])
+@pytest.mark.parametrize(
+    "hazard", ["rare_column", "rare_class", "sorted", "outlier", "uneven_weights", "duplicate"]
+)
 @pytest.mark.parametrize("loss", ["logistic", "poisson", "huber"])
 def test_a_misleading_sample_only_costs_time(hazard, loss):
     data = problem(loss, rows=34_000, features=3, hazards=(hazard,))
@@ -69,7 +77,15 @@ def test_wide_sparse_data(loss, outputs, penalty):
     assert gap < 1e-10 * cost
 
 
-@pytest.mark.parametrize(("loss", "outputs", "shape"), [("squared", 1, (100, 3000)), ("logistic", 1, (100, 3000)), ("logistic", 1, (2000, 1600)), ("logistic", 40, (4000, 45))])
+@pytest.mark.parametrize(
+    ("loss", "outputs", "shape"),
+    [
+        ("squared", 1, (100, 3000)),
+        ("logistic", 1, (100, 3000)),
+        ("logistic", 1, (2000, 1600)),
+        ("logistic", 40, (4000, 45)),
+    ],
+)
 def test_many_parameters_on_raw_columns(loss, outputs, shape):
     data = problem(loss, outputs, *shape, l2=0.1)
     model = data.fit()
@@ -93,7 +109,10 @@ def peak_bytes(data):
 
 
 def test_memory_does_not_grow_as_features_squared():
-    assert peak_bytes(problem("logistic", rows=5000, features=1_000_000, layout="sparse", l2=1e-2)) < 600e6
+    assert (
+        peak_bytes(problem("logistic", rows=5000, features=1_000_000, layout="sparse", l2=1e-2))
+        < 600e6
+    )
     assert peak_bytes(problem(rows=100, features=20_000, l2=1e-2)) < 100e6
 
 
@@ -101,4 +120,8 @@ def test_sparse_and_dense_agree_on_unsorted_indices():
     data = problem("poisson", features=30, layout="sparse", stored=5)
     flipped = sparse.csr_array(data.X.toarray()[:, ::-1])
     unsorted = sparse.csr_array((flipped.data, 29 - flipped.indices, flipped.indptr), flipped.shape)
-    close(fg.fit(unsorted, data.y, "poisson", l2=0.01).theta, fg.fit(data.X.toarray(), data.y, "poisson", l2=0.01).theta, 1e-7)
+    close(
+        fg.fit(unsorted, data.y, "poisson", l2=0.01).theta,
+        fg.fit(data.X.toarray(), data.y, "poisson", l2=0.01).theta,
+        1e-7,
+    )

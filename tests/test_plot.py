@@ -50,7 +50,9 @@ def test_many_features_show_y_against_the_prediction_for_a_sample():
 
 def test_the_boundary_is_where_the_score_is_zero_and_names_stay_text():
     data = problem("logistic", features=2)
-    table = pd.DataFrame(data.X, columns=[r"$\nonsense{$", "b"]).assign(y=np.where(data.y, "_yes", "$no$"))
+    table = pd.DataFrame(data.X, columns=[r"$\nonsense{$", "b"]).assign(
+        y=np.where(data.y, "_yes", "$no$")
+    )
     model = fg.fit(table, "y", "logistic")
     ax = fg.plot.fit(model, table)
     boundary = next(c for c in ax.collections if getattr(c, "filled", True) is False)
@@ -78,4 +80,9 @@ def test_one_parameter_gives_a_parabola():
 def test_learning_rates():
     slow, right, diverging = lines = fg.plot.learning_rates(X, Y).lines
     assert [line.get_label().split(": ")[1] for line in lines] == ["too small", "right", "diverges"]
-    assert right.get_ydata()[-1] < slow.get_ydata()[-1] < slow.get_ydata()[0] < diverging.get_ydata()[-1]
+    assert (
+        right.get_ydata()[-1]
+        < slow.get_ydata()[-1]
+        < slow.get_ydata()[0]
+        < diverging.get_ydata()[-1]
+    )

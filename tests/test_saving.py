@@ -30,7 +30,9 @@ def test_a_model_comes_back_exactly(tmp_path, loss, outputs):
 def test_every_released_format_still_opens(version):
     model = fg.load(ROOT / "tests" / "saved" / f"version{version}.json")
     rows = pd.DataFrame({"town": ["north", "south"], "age": [30, 60], "bias": [0.0, 0.5]})
-    intercept, age, south = json.loads((ROOT / "tests" / "saved" / f"version{version}.json").read_text())["theta"]
+    intercept, age, south = json.loads(
+        (ROOT / "tests" / "saved" / f"version{version}.json").read_text()
+    )["theta"]
     scores = np.array([intercept + 30 * age, intercept + 60 * age + south + 0.5])
     assert (model.feature_names, model.classes.tolist()) == (["age", "town=south"], ["no", "yes"])
     close(model.predict_proba(rows)[:, 1], 1 / (1 + np.exp(-scores)), 1e-12)

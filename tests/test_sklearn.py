@@ -38,7 +38,13 @@ def test_check_estimator(name):
         ("LogisticRegression", "logistic", 1, {"class_weight": {0: 3, 1: 1}}, NEWTON),
         ("LogisticRegression", "logistic", 3, {"C": 0.1, "class_weight": "balanced"}, NEWTON),
         ("LogisticRegression", "logistic", 1, {"C": np.inf, "fit_intercept": False}, NEWTON),
-        ("LogisticRegression", "logistic", 3, {"C": 0.05, "l1_ratio": 0.5, "solver": "saga"}, TIGHT),
+        (
+            "LogisticRegression",
+            "logistic",
+            3,
+            {"C": 0.05, "l1_ratio": 0.5, "solver": "saga"},
+            TIGHT,
+        ),
         ("PoissonRegressor", "poisson", 1, {}, NEWTON),
         ("GammaRegressor", "gamma", 1, {"alpha": 0.1}, NEWTON),
         ("TweedieRegressor", "squared", 1, {}, NEWTON),
@@ -65,8 +71,13 @@ def test_only_the_import_changes(name, loss, outputs, parameters, tight, weighte
 @pytest.mark.parametrize("name", ["LinearRegression", "Ridge", "Lasso"])
 def test_a_column_of_targets_keeps_scikit_learns_shapes(name):
     data = problem()
-    fits = [getattr(module, name)().fit(data.X, data.y[:, None]) for module in (fastgd.sklearn, linear_model)]
-    ours, theirs = ((fit.coef_.shape, fit.intercept_.shape, fit.predict(data.X).shape) for fit in fits)
+    fits = [
+        getattr(module, name)().fit(data.X, data.y[:, None])
+        for module in (fastgd.sklearn, linear_model)
+    ]
+    ours, theirs = (
+        (fit.coef_.shape, fit.intercept_.shape, fit.predict(data.X).shape) for fit in fits
+    )
     assert ours == theirs
 
 
@@ -81,8 +92,16 @@ def test_solver_options_cannot_hurt_and_warm_starts_help():
 def test_in_a_pipeline_searched_in_parallel_and_pickled():
     data = problem("logistic")
     searches = [
-        GridSearchCV(make_pipeline(StandardScaler(), estimator), {"logisticregression__C": [1e-3, 1]}, n_jobs=2, cv=2)
-        for estimator in (fastgd.sklearn.LogisticRegression(), linear_model.LogisticRegression(**NEWTON))
+        GridSearchCV(
+            make_pipeline(StandardScaler(), estimator),
+            {"logisticregression__C": [1e-3, 1]},
+            n_jobs=2,
+            cv=2,
+        )
+        for estimator in (
+            fastgd.sklearn.LogisticRegression(),
+            linear_model.LogisticRegression(**NEWTON),
+        )
     ]
     ours, theirs = (pickle.loads(pickle.dumps(search.fit(data.X, data.y))) for search in searches)
     close(ours.predict_proba(data.X), theirs.predict_proba(data.X), 1e-6)

@@ -34,7 +34,11 @@ def test_uneven_empty_and_sorted_chunks(loss, outputs, rows, storage):
 @pytest.mark.parametrize("solver", [fg.SGD(), fg.GradientDescent()])
 def test_other_solvers_on_chunks_sorted_by_label(solver):
     data = problem("logistic", rows=3000, columns="independent", hazards=("sorted",))
-    close(fg.fit(chunks_of(data, [1000, 2000]), loss="logistic", solver=solver).cost, data.fit().cost, 1e-6)
+    close(
+        fg.fit(chunks_of(data, [1000, 2000]), loss="logistic", solver=solver).cost,
+        data.fit().cost,
+        1e-6,
+    )
 
 
 def test_streams_that_cannot_be_read_twice_alike():
@@ -122,7 +126,7 @@ LINES = CLEAN.splitlines(keepends=True)
     ids=range(13),
 )
 def test_a_csv_as_people_save_it(tmp_path, temporary, content, options):
-    path = tmp_path / "it's a \"file\" [1]*.csv"
+    path = tmp_path / 'it\'s a "file" [1]*.csv'
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
     same_fit(fg.fit(path, "price", **options), fg.fit(TABLE, "price"))
 
@@ -143,7 +147,9 @@ def test_a_csv_as_people_save_it(tmp_path, temporary, content, options):
     ids=range(9),
 )
 def test_a_csv_that_is_ambiguous_or_broken(tmp_path, temporary, content, message):
-    (path := tmp_path / "rows.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+    (path := tmp_path / "rows.csv").write_bytes(
+        content if isinstance(content, bytes) else content.encode()
+    )
     with pytest.raises(ValueError, match=message):
         fg.fit(path, "price")
 
@@ -156,7 +162,9 @@ def test_no_header(tmp_path):
 def test_decimals_after_many_whole_numbers_and_one_read(tmp_path):
     x = np.append(np.arange(100_000) % 7, np.arange(5000) / 64)
     y = 2 * x + np.sin(np.arange(len(x)))
-    (path := tmp_path / "rows.csv").write_text("x,y\n" + "".join(f"{a:.12g},{b}\n" for a, b in zip(x, y, strict=True)))
+    (path := tmp_path / "rows.csv").write_text(
+        "x,y\n" + "".join(f"{a:.12g},{b}\n" for a, b in zip(x, y, strict=True))
+    )
     model = fg.fit(path, "y")
     assert model.passes == 1
     same_fit(model, fg.fit(x, y), 1e-12)

@@ -13,11 +13,19 @@ from tests.helpers import KINDS, close, problem, same_fit
 
 
 def in_pieces(make, join):
-    return lambda columns: join([make({n: v[part] for n, v in columns.items()}) for part in (slice(7), slice(7, None))])
+    return lambda columns: join(
+        [make({n: v[part] for n, v in columns.items()}) for part in (slice(7), slice(7, None))]
+    )
 
 
 @pytest.fixture(
-    params=[pd.DataFrame, pl.DataFrame, pa.table, in_pieces(pa.table, pa.concat_tables), in_pieces(pl.DataFrame, pl.concat)],
+    params=[
+        pd.DataFrame,
+        pl.DataFrame,
+        pa.table,
+        in_pieces(pa.table, pa.concat_tables),
+        in_pieces(pl.DataFrame, pl.concat),
+    ],
     ids=["pandas", "polars", "arrow", "arrow in pieces", "polars in pieces"],
 )
 def frame(request):
@@ -27,7 +35,11 @@ def frame(request):
 def shop(rows=300, levels=3):
     random = np.random.default_rng(0)
     codes = np.arange(rows) % levels
-    columns = {"size": random.normal(50, 9, rows), "town": [f"t{code:03}" for code in codes], "rooms": random.integers(1, 6, rows)}
+    columns = {
+        "size": random.normal(50, 9, rows),
+        "town": [f"t{code:03}" for code in codes],
+        "rooms": random.integers(1, 6, rows),
+    }
     X = np.column_stack([columns["size"], columns["rooms"], np.eye(levels)[codes]])
     columns["price"] = X @ random.random(2 + levels) + random.standard_normal(rows)
     return columns, X
@@ -36,7 +48,10 @@ def shop(rows=300, levels=3):
 @pytest.mark.parametrize(("loss", "outputs"), KINDS)
 def test_every_loss_matches_the_array(frame, loss, outputs):
     data = problem(loss, outputs, weighted=True, hazards=("exposure",))
-    table = frame(dict(zip("abcd", data.X.T, strict=True)) | {"y": data.y, "w": data.weights, "o": data.offset})
+    table = frame(
+        dict(zip("abcd", data.X.T, strict=True))
+        | {"y": data.y, "w": data.weights, "o": data.offset}
+    )
     model, expected = fg.fit(table, "y", data.loss, weights="w", offset="o"), data.fit()
     same_fit(model, expected)
     assert model.feature_names == list("abcd")
@@ -60,8 +75,13 @@ def test_choosing_columns(frame):
     columns, _ = shop()
     table = frame(columns)
     assert fg.fit(table, "price", features=["rooms", "size"]).feature_names == ["rooms", "size"]
-    assert fg.fit(table, columns["price"], exclude=["town", "price"]).feature_names == ["size", "rooms"]
-    assert fg.fit(table, "price", features=["rooms"], categorical=["rooms"]).feature_names == [f"rooms={n}" for n in range(2, 6)]
+    assert fg.fit(table, columns["price"], exclude=["town", "price"]).feature_names == [
+        "size",
+        "rooms",
+    ]
+    assert fg.fit(table, "price", features=["rooms"], categorical=["rooms"]).feature_names == [
+        f"rooms={n}" for n in range(2, 6)
+    ]
     assert fg.fit(table, ["price", "size"]).coef.shape == (3, 2)
     assert fg.fit(table, "town", "logistic", l2=0.1).classes.tolist() == ["t000", "t001", "t002"]
     with pytest.raises(ValueError, match="Did you mean 'price'"):
@@ -75,7 +95,9 @@ def test_choosing_columns(frame):
 @pytest.mark.parametrize("column", ["size", "town", "rooms", "price"])
 def test_missing_cells(frame, column):
     columns, _ = shop()
-    whole = fg.fit(frame({name: np.delete(values, 17) for name, values in columns.items()}), "price")
+    whole = fg.fit(
+        frame({name: np.delete(values, 17) for name, values in columns.items()}), "price"
+    )
     columns[column] = np.array(columns[column]).tolist()
     columns[column][17] = None
     with pytest.raises(ValueError, match=f"row 17, column '{column}'.*missing=\"drop\""):
@@ -83,7 +105,9 @@ def test_missing_cells(frame, column):
     model = fg.fit(frame(columns), "price", missing="drop")
     same_fit(model, whole)
     assert (model.rows, model.rows_dropped) == (299, 1)
-    assert np.flatnonzero(np.isnan(model.predict(frame(columns)))).tolist() == [17] * (column != "price")
+    assert np.flatnonzero(np.isnan(model.predict(frame(columns)))).tolist() == [17] * (
+        column != "price"
+    )
 
 
 def test_a_new_level(frame):

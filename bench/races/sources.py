@@ -48,19 +48,24 @@ def write_parquet(data, stack):
     return path
 
 
-def after_reading(data, read, rivals):
-    """The peers, each first reading its data with `read`, which gives a pandas frame."""
+def read_into(data, path):
+    import pandas as pd
+
+    frame = pd.read_parquet(path)
+    data.y, data.X = frame.pop("y").to_numpy(), frame.to_numpy()
+
+
+def after(prepare, label, rivals):
+    """The peers, each timed together with `prepare`, which puts the arrays into their data."""
 
     def timed(function):
-        frame = read()
-        data.y, data.X = frame.pop("y").to_numpy(), frame.to_numpy()  # in this peer's own process
+        prepare()
         return function()
 
+    ladders = {name: own if isinstance(own, list) else [own] for name, own in rivals.items()}
     return {
-        f"pandas and {name}": [
-            functools.partial(timed, f) for f in (ladder if isinstance(ladder, list) else [ladder])
-        ]
-        for name, ladder in rivals.items()
+        f"{label} {name}": [functools.partial(timed, f) for f in own]
+        for name, own in ladders.items()
     }
 
 
@@ -72,8 +77,6 @@ def _frame(library, loss, _):
 
 
 def _parquet(stack):
-    import pandas as pd
-
     data = make(Spec(10_000_000, 50, "squared", "raw"))
     path = write_parquet(data, stack)
     ridge = {
@@ -86,7 +89,7 @@ def _parquet(stack):
         return model
 
     return fit_contest(
-        data, ours, after_reading(data, functools.partial(pd.read_parquet, path), ridge)
+        data, ours, after(functools.partial(read_into, data, path), "pandas and", ridge)
     )
 
 

@@ -122,7 +122,15 @@ def fit_without_warning(
         bar = None if run.progress is False else Progress(bool(run.progress))
         if bar:
             stack.callback(bar.close)
-        posed = pose(data, definition, table, stack, True, bar.watch if bar else None)
+        posed = pose(
+            data,
+            definition,
+            table,
+            stack,
+            True,
+            isinstance(run.solver, SGD),
+            bar.watch if bar else None,
+        )
         problem, start = posed.problem, _start(run.start, posed)
         if run.solver is None:
             steps = default.solve(problem, None if start is None else problem.inner(start), run.tol)

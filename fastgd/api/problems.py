@@ -93,6 +93,7 @@ def pose(
     options: dict[str, Any],
     stack: contextlib.ExitStack,
     fitting: bool = False,
+    mini_batches: bool = False,
     watch: Callable[[Source], None] | None = None,
 ) -> Posed:
     """Check the data, and find the classes. For `fitting`, also draw a sample and choose a shift."""
@@ -135,7 +136,9 @@ def pose(
 
     if source.in_memory:
         head = source.first()
-        wanted = sample_rows(size, outputs, loss.is_squared, head, penalty.smooth)
+        wanted = sample_rows(
+            size, outputs, loss.is_squared and not mini_batches, head, penalty.smooth
+        )
         sample = source.survey(wanted, False).sample if wanted else None
     elif sample and sample.weight:
         head = sample = ready(sample)

@@ -1,4 +1,4 @@
-"""Parquet and CSV files, streamed by DuckDB. A CSV is parsed once, into a temporary Parquet file."""
+"""Parquet and CSV files, streamed by DuckDB."""
 
 import contextlib
 import functools
@@ -10,29 +10,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from fastgd.data.csv import CSV_OPTIONS, Csv, batch_rows, quoted
 from fastgd.data.source import Chunk, Source
 from fastgd.data.stream import Stream
 from fastgd.data.tables.schema import Names, refuse_duplicates
 from fastgd.errors import import_extra
 from fastgd.runtime.threads import thread_count
 
-#: Our options for CSV, and DuckDB's names for them.
-CSV_OPTIONS = {
-    "separator": "delim",
-    "decimal": "decimal_separator",
-    "thousands": "thousands",
-    "encoding": "encoding",
-    "header": "header",
-    "skip_rows": "skip",
-    "na_values": "nullstr",
-}
-_BATCH_CELLS = 4 << 20
 #: A table of up to this many cells is kept in memory after its first pass.
 _KEPT_CELLS = 16 << 20
-
-
-def _name(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
 
 
 def matching_paths(pattern: Any) -> list[str]:
@@ -96,17 +82,9 @@ class Files:
         self._database.execute("SET enable_progress_bar = false")
         #: Whether whole numbers were read as floats.
         self.untyped = not all(map(_is_parquet, paths))
-        stated = {CSV_OPTIONS[name]: options[name] for name in CSV_OPTIONS if name in options}
+        stated = {name: options[name] for name in CSV_OPTIONS if name in options}
         if stated and not self.untyped:
-            raise TypeError(
-                f"{next(n for n in CSV_OPTIONS if n in options)}= is for CSV files only"
-            )
-        if "nullstr" in stated:
-            markers = stated["nullstr"]
-            stated["nullstr"] = [
-                "",
-                *([markers] if isinstance(markers, str) else map(str, markers)),
-            ]
+            raise TypeError(f"{next(iter(stated))}= is for CSV files only")
         self._parquet = [
             self._checked(path) if _is_parquet(path) else self._parsed(path, stated, as_text, index)
             for index, path in enumerate(paths)
@@ -135,50 +113,9 @@ class Files:
         return glob.escape(path)
 
     def _parsed(self, path: str, stated: dict[str, Any], as_text: Sequence[str], index: int) -> str:
-        # Without an integer type, a decimal after any number of whole numbers is read as it is.
-        options = {"auto_type_candidates": ["DOUBLE", "VARCHAR"], "comment": "", **stated}
-        options["hive_partitioning"] = False
-
-        def query(sql: str, **more: Any) -> Any:
-            arguments = {**options, **more}
-            call = "$path, " + ", ".join(f"{name} = ${name}" for name in arguments)
-            return self._database.execute(
-                sql.replace("<file>", call, 1), {"path": glob.escape(path), **arguments}
-            )
-
+        target = os.path.join(self._folder, f"{index}.parquet")
         with self._reading(repr(path)):
-            sniffed = "SELECT Columns, HasHeader, SkipRows, Delimiter FROM sniff_csv(<file>)"
-            columns, has_header, skip, separator = query(sniffed).fetchone()
-            names = [column["name"] for column in columns]
-            if len(names) == 1 and "delim" not in stated and columns[0]["type"] != "DOUBLE":
-                raise ValueError(
-                    f"{path!r} is not a delimited table: no comma, semicolon, tab or bar divides its "
-                    "lines into equal columns. State its separator=, or save it as CSV or Parquet."
-                )
-            if skip and not has_header and "skip" not in stated:
-                raise ValueError(
-                    f"the first {skip} lines of {path!r} do not have the columns of the rest. "
-                    f"If they are not data, use skip_rows={skip}."
-                )
-            if has_header:  # DuckDB would rename duplicates
-                first = "SELECT * FROM read_csv(<file>) LIMIT 1"
-                raw = query(first, header=False, all_varchar=True, skip=skip, delim=separator)
-                refuse_duplicates(name.strip() for name in raw.fetchone() if name)
-            types = {column["name"]: column["type"] for column in columns}
-            types |= dict.fromkeys((Names(names).find(n, "feature") for n in as_text), "VARCHAR")
-            cells = [
-                f"trim({_name(name)}) AS {_name(name)}" if kind == "VARCHAR" else _name(name)
-                for name, kind in types.items()
-            ]
-            empty = " AND ".join(f"{_name(name)} IS NULL" for name in names)
-            target = os.path.join(self._folder, f"{index}.parquet")
-            literal = "'" + target.replace("'", "''") + "'"
-            query(
-                f"COPY (FROM read_csv(<file>) SELECT {', '.join(cells)} "
-                f"WHERE NOT ({empty if len(names) > 1 else 'false'})) TO {literal} "
-                f"(FORMAT parquet, COMPRESSION uncompressed, ROW_GROUP_SIZE {_batch_rows(len(names))})",
-                types=types,
-            )
+            Csv(self._database, path, stated).to_parquet(target, as_text)
         return glob.escape(target)
 
     def _table(self) -> Any:
@@ -192,8 +129,8 @@ class Files:
             return
         seen, cells = [], 0
         with self._reading():
-            result = self._table().project(", ".join(map(_name, columns)))
-            for batch in result.to_arrow_reader(_batch_rows(len(columns))):
+            result = self._table().project(", ".join(map(quoted, columns)))
+            for batch in result.to_arrow_reader(batch_rows(len(columns))):
                 cells += batch.num_rows * len(columns)
                 seen = [*seen, Chunk(batch)] if cells <= _KEPT_CELLS else []
                 yield Chunk(batch)
@@ -204,7 +141,3 @@ class Files:
         names = Names(self.prototype.column_names)
         found = names.find_all(columns, "feature") or names.all[:1]
         return Stream(functools.partial(self._batches, found, []))
-
-
-def _batch_rows(columns: int) -> int:
-    return max(2048, min(_BATCH_CELLS // columns, 1 << 19))

@@ -9,7 +9,8 @@ import numpy as np
 
 from fastgd.data.batch import Batch, make_batch
 from fastgd.data.chunks import Chunks, chunk_stream
-from fastgd.data.files import CSV_OPTIONS, Files
+from fastgd.data.csv import CSV_OPTIONS
+from fastgd.data.files import Files
 from fastgd.data.recognise import is_dask, is_frame, is_path
 from fastgd.data.source import Chunk, Memory, Source
 from fastgd.data.tables.schema import Names, Schema

@@ -93,11 +93,11 @@ class Guide:
             self.columns = self._working_set(point)
         self.damping, self.age = self.wanted_damping, 0
         self.metric = self._metric(point.theta)
-        if not self.sampled and self.metric.reference is None and not self.narrowed:
-            slopes = np.abs(point.gradient.reshape(-1, self.metric.side))[
-                :, ~self.metric.factor.varies
-            ]
-            if ((slopes > SMALLEST**2) & (slopes < SMALLEST)).any() and point.cost > 1e-100:
+        if not (self.sampled or self.narrowed or self.problem.loss.is_softmax):
+            # A column that slopes but does not curve is one whose squares have underflowed.
+            flat = ~self.metric.factor.varies
+            slopes = np.abs(point.gradient.reshape(-1, self.metric.side))[:, flat]
+            if ((slopes > 0) & (slopes < SMALLEST)).any() and point.cost > 1e-100:
                 raise range_error("a column of X")
 
     def distrust(self, point: Point) -> bool:

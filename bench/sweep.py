@@ -1,0 +1,216 @@
+"""Race problems drawn from a seed against their fastest accurate peer, and list the worst first."""
+
+import argparse
+import contextlib
+import dataclasses
+import functools
+import io
+import json
+import statistics
+import sys
+import warnings
+
+import numpy as np
+
+import fastgd as fg
+from bench import harness, machine, peers, problems, report
+from bench.races import sources
+from bench.races.common import close_to, fit_contest
+from fastgd import cli
+
+_INTERFACES = {
+    "array": 0.45,
+    "frame": 0.15,
+    "file": 0.1,
+    "dask": 0.04,
+    "estimator": 0.1,
+    "command": 0.05,
+    "predict": 0.11,
+}
+_ESTIMATORS = ("squared", "logistic", "poisson", "gamma", "tweedie")
+
+
+def draw(seed, most_cells):
+    """A problem that has one optimum, and an interface that can take it."""
+    spec = problems.draw(seed, (100, 50_000_000), (1, 20_000), most_cells)
+    thin = spec.rows < (200 if spec.layout == "sparse" else 20) * spec.features * spec.outputs
+    if thin and not (spec.l1 or spec.l2):
+        spec = dataclasses.replace(spec, l2=1e-2)
+    interface = np.random.default_rng([seed, 3]).choice(
+        list(_INTERFACES), p=list(_INTERFACES.values())
+    )
+    tabular = (
+        spec.layout != "sparse"
+        and spec.features <= 1000
+        and (spec.outputs == 1 or spec.loss == "logistic")
+    )
+    suits = {
+        "estimator": spec.loss in _ESTIMATORS[:2] or (spec.loss in _ESTIMATORS and not spec.l1),
+        "dask": tabular
+        and spec.loss in _ESTIMATORS[:3]
+        and spec.outputs == 1
+        and not spec.weighted
+        and spec.rows > 10_000,
+        "frame": tabular,
+        "file": tabular and not spec.weighted,
+        "command": tabular and not spec.weighted and spec.outputs == 1,
+    }
+    return spec, str(interface) if suits.get(interface, True) else "array"
+
+
+def _estimator(data):
+    spec, models = data.spec, fg.sklearn
+    total, strength = spec.rows if data.weights is None else data.weights.sum(), spec.l1 + spec.l2
+    if spec.loss == "logistic":
+        return models.LogisticRegression(
+            C=1 / (strength * total) if strength else np.inf, l1_ratio=spec.l1 / (strength or 1)
+        )
+    if spec.loss == "squared":
+        return (
+            models.ElasticNet(strength, l1_ratio=spec.l1 / strength)
+            if spec.l1
+            else models.Ridge(spec.l2 * total)
+        )
+    return models.TweedieRegressor(
+        power={"poisson": 1, "gamma": 2}.get(spec.loss, problems.TWEEDIE_POWER), alpha=spec.l2
+    )
+
+
+def _command(data, path):
+    spec = data.spec
+    own = {
+        "tweedie": f"--power={problems.TWEEDIE_POWER}",
+        "huber": f"--delta={problems.HUBER_DELTA}",
+    }
+    arguments = [
+        "fit",
+        str(path),
+        "--target=y",
+        f"--loss={spec.loss}",
+        f"--l1={spec.l1}",
+        f"--l2={spec.l2}",
+        "--json",
+    ]
+    with contextlib.redirect_stdout(io.StringIO()) as out:
+        cli.main(arguments + ([own[spec.loss]] if spec.loss in own else []))
+    found = json.loads(out.getvalue())
+    return np.array([found["intercept"], *found["coef"].values()])
+
+
+def _predicting(data):
+    """Beside scikit-learn's `predict`, which like fastgd's refuses a NaN."""
+    from sklearn import linear_model as models
+
+    model = data.fit()
+    kind = {"logistic": models.LogisticRegression, "squared": models.Ridge, "huber": models.Ridge}
+    peer = kind.get(data.spec.loss, models.PoissonRegressor)()
+    peer.coef_, peer.intercept_, peer.classes_ = model.coef.T, model.intercept, model.classes
+    if data.spec.loss == "logistic":
+        peer.coef_ = np.atleast_2d(peer.coef_)
+    elif data.spec.loss == "binomial":
+        peer = models.LogisticRegression()
+        peer.coef_, peer.intercept_, peer.classes_ = model.coef[None], model.intercept, np.arange(2)
+    elif data.spec.loss not in kind:
+        peer._base_loss = peer._get_loss()
+    method = "predict_proba" if data.spec.loss in ("logistic", "binomial") else "predict"
+    ours, theirs = (functools.partial(getattr(each, method), data.X) for each in (model, peer))
+    return harness.Contest(ours, {"scikit-learn": theirs}, close_to(theirs(), 1e-6))
+
+
+def _on_dask(data, stack):
+    client = sources.local_client(stack)
+    X, y = (sources.on_workers(client, values, 4) for values in (data.X, data.y))
+
+    def gather():
+        data.X, data.y = client.compute([X, y], sync=True)
+
+    rivals = sources.after(gather, "gathering and", dict(list(peers.all_peers(data).items())[:3]))
+    return fit_contest(data, functools.partial(fg.fit, X, y, **data.options), rivals, forked=False)
+
+
+def contest(spec, interface, stack):
+    import pandas as pd
+
+    data = problems.make(spec)
+    if interface == "predict":
+        return _predicting(data)
+    if interface == "dask":
+        return _on_dask(data, stack)
+    ours, rivals = data.fit, peers.all_peers(data)
+    if interface == "estimator":
+        ours = functools.partial(peers.fitted, data, functools.partial(_estimator, data))
+    elif interface == "frame":
+        frame = pd.DataFrame(sources.columns_of(data))
+        ours = functools.partial(fg.fit, frame, data.y, **data.options)
+        rivals = sources.after(lambda: setattr(data, "X", frame.to_numpy()), "to_numpy and", rivals)
+    elif interface in ("file", "command"):
+        path = sources.write_parquet(data, stack)
+        ours = functools.partial(fg.fit, path, "y", **data.options)
+        ours = functools.partial(_command, data, path) if interface == "command" else ours
+        rivals = sources.after(
+            functools.partial(sources.read_into, data, path), "pandas and", rivals
+        )
+    return fit_contest(data, ours, rivals)
+
+
+def _row(spec, interface, result):
+    cells = spec.rows * (
+        min(spec.stored, spec.features) * 1.5 if spec.layout == "sparse" else spec.features
+    )
+    return result | {
+        "problem": f"{spec}, seed {spec.seed}",
+        "interface": interface,
+        "mb": cells * np.dtype(spec.dtype).itemsize / 1e6,
+    }
+
+
+def markdown(rows, seed):
+    raced = sorted((row for row in rows if row["ratio"]), key=lambda row: row["ratio"])
+    large = [row for row in raced if row["mb"] > 10 and row["interface"] != "predict"]
+    cells = [
+        [
+            row["problem"],
+            row["interface"],
+            f"{row['mb']:.3g}",
+            report.duration(row["seconds"]),
+            row["peer"] or "none reached the optimum in time",
+            f"{row['ratio']:.2f}×" if row["ratio"] else "",
+        ]
+        for row in [*raced, *(row for row in rows if not row["ratio"])]
+    ]
+    return (
+        f"# Sweep, seed {seed}\n\n{report.describe(machine.describe() | machine.limits())}\n\n"
+        f"Of {len(rows)} problems, {len(raced)} had an accurate peer. The geometric mean is "
+        f"{statistics.geometric_mean(row['ratio'] for row in raced):.1f}×; "
+        f"{sum(row['ratio'] < 1 for row in raced)} are below 1×; and "
+        f"{sum(row['ratio'] < 2 for row in large)} of the {len(large)} fits on over 10 MB are below 2×.\n\n"
+        + report.table(
+            ["Problem", "Interface", "MB", "fastgd", "Fastest accurate peer", "Ratio"], cells
+        )
+        + "\n"
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m bench.sweep", description=__doc__)
+    parser.add_argument("seed", type=int)
+    parser.add_argument("--count", type=int, default=60)
+    parser.add_argument("--most-cells", type=float, default=1.5e8, help="the largest problem")
+    parser.add_argument("--patience", type=float, default=30, help="seconds for a peer")
+    arguments, rows = parser.parse_args(), []
+    for index in range(arguments.count):
+        spec, interface = draw(1000 * arguments.seed + index, arguments.most_cells)
+        with contextlib.ExitStack() as stack, warnings.catch_warnings():
+            warnings.simplefilter("ignore", fg.ConvergenceWarning)
+            race = dataclasses.replace(contest(spec, interface, stack), patience=arguments.patience)
+            rows.append(_row(spec, interface, result := harness.run(race, rounds=3)))
+        print(
+            f"{rows[-1]['problem']}, {interface}: {report.duration(result['seconds'])}, {result['ratio'] or 0:.2f}× {result['peer']}",
+            file=sys.stderr,
+            flush=True,
+        )
+    print(markdown(rows, arguments.seed), end="")
+
+
+if __name__ == "__main__":
+    main()

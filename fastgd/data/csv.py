@@ -1,0 +1,112 @@
+"""Parsing a CSV file once, with DuckDB, into a Parquet file that passes can read quickly."""
+
+import glob
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from fastgd.data.tables.schema import Names, refuse_duplicates
+
+#: Our options for CSV, and DuckDB's names for them.
+CSV_OPTIONS = {
+    "separator": "delim",
+    "decimal": "decimal_separator",
+    "thousands": "thousands",
+    "encoding": "encoding",
+    "header": "header",
+    "skip_rows": "skip",
+    "na_values": "nullstr",
+}
+_BATCH_CELLS, _MOST_TITLE_LINES = 4 << 20, 20
+_SPACED_NUMBERS = re.compile(r"\s*([-+]?[\d.:]+\s+){3}")
+
+
+def batch_rows(columns: int) -> int:
+    return max(2048, min(_BATCH_CELLS // columns, 1 << 19))
+
+
+def quoted(name: str) -> str:
+    """A column's name in SQL."""
+    return '"' + name.replace('"', '""') + '"'
+
+
+class Csv:
+    def __init__(self, database: Any, path: str, stated: dict[str, Any]) -> None:
+        if not os.path.getsize(path):
+            raise ValueError(f"{path!r} is empty")
+        self._database, self._path, self._stated = database, path, stated
+        # With no integer type, a decimal after any number of whole numbers is read as it is.
+        self._options = {
+            "auto_type_candidates": ["DOUBLE", "VARCHAR"],
+            "comment": "",
+            "hive_partitioning": False,
+        }
+        self._options |= {CSV_OPTIONS[name]: value for name, value in stated.items()}
+        if "na_values" in stated:
+            markers = stated["na_values"]
+            self._options["nullstr"] = [
+                "",
+                *map(str, [markers] if isinstance(markers, str) else markers),
+            ]
+
+    def _query(self, sql: str, **more: Any) -> Any:
+        """Run `sql`, whose first "<file>" stands for the path and the options, as parameters."""
+        options = self._options | more
+        call = ", ".join(["$path", *(f"{name} = ${name}" for name in options)])
+        return self._database.execute(
+            sql.replace("<file>", call, 1), {"path": glob.escape(self._path), **options}
+        )
+
+    def _types(self) -> dict[str, str]:
+        """Each column's type. Raises where the layout that DuckDB finds would misread the file."""
+        for _ in range(_MOST_TITLE_LINES):
+            sniffed = self._query(
+                "SELECT Columns, HasHeader, SkipRows, Delimiter FROM sniff_csv(<file>)"
+            )
+            columns, has_header, skip, separator = sniffed.fetchone()
+            raw = {"header": False, "all_varchar": True, "skip": skip, "delim": separator}
+            first = self._query("FROM read_csv(<file>) LIMIT 1", **raw).fetchone() or ()
+            cells = [cell.strip() for cell in first if cell]
+            # Spreadsheets pad a title with empty cells, to the width of the table.
+            titled = len(cells) < min(2, len(first) - 1) and (has_header or not cells)
+            if not titled or "skip_rows" in self._stated:
+                break
+            self._options["skip"] = skip + 1
+        undivided = len(columns) == 1 and columns[0]["type"] != "DOUBLE"
+        if "separator" not in self._stated and (
+            undivided or any(map(_SPACED_NUMBERS.match, cells))
+        ):
+            raise ValueError(
+                f"{self._path!r} is not a delimited table: no comma, semicolon, tab or bar divides "
+                "its lines into equal columns. State its separator=, or save it as CSV or Parquet."
+            )
+        if skip and not has_header and "skip_rows" not in self._stated:
+            raise ValueError(
+                f"the first {skip} lines of {self._path!r} do not have the columns of the rest. "
+                f"If they are not data, use skip_rows={skip}."
+            )
+        if has_header:  # DuckDB would rename them
+            refuse_duplicates(cells)
+        return {column["name"]: column["type"] for column in columns}
+
+    def to_parquet(self, target: str, as_text: Sequence[str]) -> None:
+        """Write all rows but the empty ones. The columns `as_text` are never read as numbers."""
+        types = self._types()
+        types |= dict.fromkeys(Names(types).find_all(as_text, "feature"), "VARCHAR")
+        cells = {
+            quoted(name): f"nullif(trim({quoted(name)}), '')" if kind == "VARCHAR" else quoted(name)
+            for name, kind in types.items()
+        }
+        selected = ", ".join(f"{cell} AS {name}" for name, cell in cells.items())
+        filled = (
+            " OR ".join(f"{cell} IS NOT NULL" for cell in cells.values())
+            if len(cells) > 1
+            else "true"
+        )
+        literal = "'" + target.replace("'", "''") + "'"
+        self._query(
+            f"COPY (FROM read_csv(<file>) SELECT {selected} WHERE {filled}) TO {literal} "
+            f"(FORMAT parquet, COMPRESSION uncompressed, ROW_GROUP_SIZE {batch_rows(len(cells))})",
+            types=types,
+        )
