@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -140,11 +141,11 @@ class Cluster(Source):
 
     def _reduce(self, tasks: list[Any], merge: Merge[Result]) -> Result:
         level = [self._map(functools.partial(_sized, task), at) for at, task in enumerate(tasks)]
-        while len(level) > 1:
+        while len(level) > _FAN_IN:
             groups = (level[at : at + _FAN_IN] for at in range(0, len(level), _FAN_IN))
             level = [self._call(_merged, (merge,), *group) for group in groups]
         self.meter.passes += 1
-        size, found = level[0].compute()
+        size, found = _merged(merge, *self._dask.compute(*level))
         refuse_empty(size)
         if self.size.rows and size.rows + size.dropped != self.size.rows + self.size.dropped:
             raise ValueError("the Dask collection's rows changed between passes: persist() it")
@@ -172,7 +173,9 @@ class Cluster(Source):
         return array.concatenate(blocks)
 
     def survey(self, sample_rows: int, labels: bool) -> Survey:
-        quota = -(-2 * sample_rows // len(self._parts))  # with room for uneven partitions
+        quota = -(-sample_rows // len(self._parts))
+        if not np.isnan(self._lengths).any():  # the longest partition sets the rate for all
+            quota = math.ceil(sample_rows * max(self._lengths) / max(1, sum(self._lengths)))
         indices = range(len(self._parts))
         tasks = [functools.partial(draw, quota, sample_rows, labels, index=at) for at in indices]
         return as_survey(self._reduce(tasks, merge_draws))

@@ -92,6 +92,7 @@ class Files:
         with self._reading():
             #: No rows, but every column with its type.
             self.prototype = self._table().limit(0).to_arrow_table()
+            [(self._rows,)] = self._table().count("*").fetchall()  # from the metadata
 
     @contextlib.contextmanager
     def _reading(self, what: str = "the Parquet") -> Iterator[None]:
@@ -127,12 +128,11 @@ class Files:
         if kept:
             yield from kept
             return
-        seen, cells = [], 0
+        seen, keeping = [], self._rows * len(columns) <= _KEPT_CELLS
         with self._reading():
             result = self._table().project(", ".join(map(quoted, columns)))
             for batch in result.to_arrow_reader(batch_rows(len(columns))):
-                cells += batch.num_rows * len(columns)
-                seen = [*seen, Chunk(batch)] if cells <= _KEPT_CELLS else []
+                seen += [Chunk(batch)] * keeping
                 yield Chunk(batch)
         kept.extend(seen)
 

@@ -9,6 +9,7 @@ from fastgd.data.arrays import as_numbers, bad_cell, describe, first_true
 from fastgd.data.spans import split_rows
 from fastgd.errors import BadRow
 from fastgd.kernels.storage import NO_ADDRESSES, Columns, Rows, Storage, read_only
+from fastgd.runtime.threads import for_each
 
 KERNEL_DTYPES = (np.dtype(np.float64), np.dtype(np.float32))
 Selection = slice | np.ndarray
@@ -83,6 +84,18 @@ def storage_of(array: np.ndarray, dtype: Any = np.float64) -> Rows | Columns:
     return in_place_storage(array) or storage_of(np.array(array, dtype, order="K"))
 
 
+def gathered(columns: Any, rows: np.ndarray, dtype: Any) -> np.ndarray:
+    """Some rows of some columns, as a column-major array. Each thread reads along its columns."""
+    out = np.empty((len(columns), len(rows)), dtype)
+
+    def task(bounds: tuple[int, int]) -> None:
+        for index in range(*bounds):
+            out[index] = columns[index][rows]
+
+    for_each(task, split_rows(len(columns), 32 * len(rows)))
+    return out.T
+
+
 class DenseMatrix(Matrix):
     def __init__(self, array: np.ndarray) -> None:
         self.array, self.shape = array, (array.shape[0], array.shape[1])
@@ -106,7 +119,7 @@ class DenseMatrix(Matrix):
 
     def take(self, rows: Selection) -> np.ndarray:
         if isinstance(self._whole, Columns) and not isinstance(rows, slice) and len(rows) > 256:
-            return np.array([column[rows] for column in self.array.T]).T  # reads along memory
+            return gathered(self.array.T, rows, self.array.dtype)
         return self.array[rows]
 
 

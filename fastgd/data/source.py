@@ -171,7 +171,7 @@ class Memory(Source):
 
 
 #: Neighbouring rows that are sampled together, since they share cache lines.
-_RUN = 8
+_RUN = 16
 
 
 def _step_off_the_beat(step: int) -> int:

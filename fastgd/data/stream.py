@@ -113,9 +113,11 @@ class Stream(Source):
         return np.concatenate([empty, *self.each(task)])
 
     def survey(self, sample_rows: int, labels: bool) -> Survey:
-        indices = itertools.count()
+        seen: list[int] = [0]
 
         def task(batch: Batch) -> Any:
-            return draw(sample_rows, sample_rows, labels, batch, next(indices))
+            seen.append(seen[-1] + batch.rows)  # the more rows so far, the fewer of these can stay
+            quota = 1 + sample_rows * batch.rows // seen[-1]
+            return draw(quota, sample_rows, labels, batch, len(seen))
 
         return as_survey(self.reduce(task, merge_draws))

@@ -66,7 +66,12 @@ def vector_name(vector: Any) -> str:
 
 def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+    function = cgutils.get_or_insert_function(builder.module, kind, name)
+    # Loops over registers are unrolled enough already, and "convergent" stops LLVM from copying
+    # them further, which would only lengthen compiling.
+    return builder.call(
+        function, arguments, attrs=("convergent",) * (result == ir.VoidType() or "masked" in name)
+    )
 
 
 def _zeros(kind: Registers, *arguments: Any) -> Any:

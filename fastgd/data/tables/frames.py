@@ -27,17 +27,24 @@ class Frame:
     """A native table, with its columns looked up by name."""
 
     def __init__(self, native: Any) -> None:
-        if hasattr(native, "collect_schema") and not hasattr(type(native), "shape"):
+        if not hasattr(type(native), "shape"):
             raise TypeError("X is a lazy frame: collect() it, or pass the path of its file")
+        arrow = nw.dependencies.get_pyarrow()
+        if arrow and isinstance(native, arrow.RecordBatch):
+            native = arrow.Table.from_batches([native])
         self.names = Names(
-            native.column_names
-            if hasattr(native, "schema") and hasattr(native, "num_rows")
-            else native.columns
+            native.column_names if arrow and isinstance(native, arrow.Table) else native.columns
         )
-        if hasattr(type(native), "from_struct_array") and not hasattr(native, "combine_chunks"):
-            native = nw.dependencies.get_pyarrow().Table.from_batches([native])
         self._frame = nw.from_native(native, eager_only=True)
         self.rows = len(self._frame)
+
+    def dtypes(self, names: list[str]) -> dict[str, Any]:
+        stated = self._frame.schema
+        found = {name: stated[self.names.native[name]] for name in names}
+        return {
+            name: self.column(name).dtype if own == nw.Object else own
+            for name, own in found.items()
+        }
 
     def column(self, name: str, role: str = "feature") -> Any:
         series = self._frame.get_column(self.names.native[self.names.find(name, role)])
@@ -47,6 +54,12 @@ class Frame:
 
     def numbers(self, name: str, role: str = "feature") -> np.ndarray | Pieces:
         """A numeric column, with NaN for what is missing. It is not copied where it need not be."""
+        if (
+            self._frame.implementation.is_pandas()
+        ):  # the usual case, without a wrapper for each column
+            plain = self._frame.to_native()[self.names.native[self.names.find(name, role)]].values
+            if type(plain) is np.ndarray and plain.dtype.kind in "biuf":
+                return plain
         series = self.column(name, role)
         if not is_number(series.dtype):
             return _text_as_numbers(name, series)
@@ -214,7 +227,7 @@ def table_batch(schema: Schema, chunk: Chunk) -> Batch:
         roles if schema.target else roles[1:],
         strict=True,
     ):
-        if name and not dropping and (empty := _gaps(values)).any():
+        if name and not dropping and values.dtype.kind in "fO" and (empty := _gaps(values)).any():
             raise missing_cell(name, np.nan, int(empty.argmax()))
     kept = np.flatnonzero(~gaps) if gaps.any() else None
     matrix: Matrix = TableMatrix(schema.numeric, numeric, codes, frame.rows, kept)

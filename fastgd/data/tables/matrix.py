@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastgd.data.arrays import describe
-from fastgd.data.matrix import KERNEL_DTYPES, Matrix, Selection
+from fastgd.data.matrix import KERNEL_DTYPES, Matrix, Selection, gathered
 from fastgd.data.sparse import SparseMatrix
 from fastgd.errors import BadRow
 from fastgd.kernels.storage import Columns, Sparse, Storage, held_addresses, read_only
@@ -121,6 +121,8 @@ class TableMatrix(Matrix):
 
     def take(self, rows: Selection) -> Any:
         count = len(range(self.shape[0])[rows] if isinstance(rows, slice) else rows)
+        if not (self.codes or isinstance(rows, slice)):
+            return gathered(self.numeric, self._table_rows(rows), self._dtype)  # type: ignore[arg-type]
         if not self.is_sparse:
             return np.array(self._columns(rows), self._dtype).reshape(self.shape[1], count).T
         from scipy import sparse

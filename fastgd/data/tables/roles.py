@@ -65,7 +65,7 @@ def infer_schema(
     stated = frame.names.find_all(options.get("categorical"), "categorical column")
     if unused := [name for name in stated if name not in features]:
         raise ValueError(f"the categorical column {unused[0]!r} is not among the features")
-    dtypes = {name: frame.column(name).dtype for name in features}
+    dtypes = frame.dtypes(features)
     for name, dtype in dtypes.items():
         if dtype.is_nested() or dtype == nw.Binary:
             raise TypeError(f"column {name!r} holds {dtype}: leave it out with exclude=[{name!r}]")
