@@ -32,7 +32,7 @@ class Contest:
     #: What is wrong with a result, or None. `check_ours` may be stricter.
     check: Callable[[Any], str | None]
     check_ours: Callable[[Any], str | None] | None = None
-    #: The bytes that have to be read, and the arithmetic that has to be done, where these are known.
+    #: The bytes that have to be read, and the arithmetic that has to be done, if known.
     bytes: int = 0
     flops: float = 0
     #: Peers that hold sockets or threads cannot be forked.

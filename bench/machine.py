@@ -11,10 +11,12 @@ from pathlib import Path
 import numba
 import numpy as np
 import threadpoolctl
+from llvmlite import binding
 
 from fastgd.runtime.threads import fold, thread_count
 
-_PACKAGES = "fastgd numpy numba scipy scikit-learn scikit-learn-intelex glum skglm jax statsmodels pandas polars duckdb dask dask-ml"
+_PACKAGES = """fastgd numpy numba scipy scikit-learn scikit-learn-intelex glum skglm jax statsmodels
+    pandas polars duckdb dask dask-ml"""
 
 
 def describe():
@@ -27,7 +29,7 @@ def describe():
     }
     blas = [pool for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"][:1]
     return {
-        "cpu": f"{cpu} ({numba.core.registry.cpu_target.target_context.codegen().magic_tuple()[1]})",
+        "cpu": f"{cpu} ({binding.get_host_cpu_name()})",
         "threads": thread_count(),
         "blas": "".join(
             f"{p['internal_api']} {p['version']} ({p.get('architecture')} kernels)" for p in blas
@@ -63,7 +65,7 @@ def read_seconds_per_byte():
 
 
 def gigaflops():
-    """NumPy's best on a large float64 product: the arithmetic limit, as far as it can be reached."""
+    """NumPy's best on a large float64 product: the arithmetic limit in practice."""
     A, times = np.ones((1536, 1536)), []
     for _ in range(7):
         began = time.perf_counter()

@@ -138,8 +138,8 @@ class Reference:
         spec = self.spec
         if (
             spec.loss in ("squared", "huber", "gamma")
-            or (spec.l1 or spec.l2)
-            and not spec.intercept
+            or ((spec.l1 or spec.l2)
+            and not spec.intercept)
         ):
             return False
         A = (self.A[:, :1] if spec.l1 or spec.l2 else self.A).astype(float)

@@ -54,7 +54,8 @@ def describe(machine):
     versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
     return (
         f"{machine['cpu']}, {machine['threads']} threads. Measured limits: "
-        f"{machine['gb_per_s']:.0f} GB/s of reads, {machine['gflop_per_s']:.0f} GFLOP/s in float64. "
+        f"{machine['gb_per_s']:.0f} GB/s of reads, "
+        f"{machine['gflop_per_s']:.0f} GFLOP/s in float64. "
         f"BLAS: {machine['blas']}. Versions: {versions}."
     )
 
@@ -117,7 +118,8 @@ def chart(results, path):
     ax.set_xlabel("Speed beside the fastest accurate peer (dots: cases; bars: geometric means)")
     machine, versions = results["fastgd"], results["fastgd"]["versions"]
     picture.suptitle(
-        f"{machine['cpu']}, {machine['threads']} threads, NumPy {versions['numpy']}, Numba {versions['numba']}",
+        f"{machine['cpu']}, {machine['threads']} threads, "
+        f"NumPy {versions['numpy']}, Numba {versions['numba']}",
         fontsize=10,
     )
     picture.savefig(path, dpi=110)

@@ -8,6 +8,7 @@ import io
 import json
 import statistics
 import sys
+import time
 import warnings
 
 import numpy as np
@@ -121,11 +122,12 @@ def _on_dask(data, stack):
     client = sources.local_client(stack)
     X, y = (sources.on_workers(client, values, 4) for values in (data.X, data.y))
 
-    def gather():
-        data.X, data.y = client.compute([X, y], sync=True)
-
-    rivals = sources.after(gather, "gathering and", dict(list(peers.all_peers(data).items())[:3]))
-    return fit_contest(data, functools.partial(fg.fit, X, y, **data.options), rivals, forked=False)
+    began = time.perf_counter()
+    client.compute([X, y], sync=True)
+    # The peers need the rows in one process. They are charged the time that gathering just took.
+    gathering = functools.partial(time.sleep, time.perf_counter() - began)
+    rivals = sources.after(gathering, "gathering and", peers.all_peers(data))
+    return fit_contest(data, functools.partial(fg.fit, X, y, **data.options), rivals)
 
 
 def contest(spec, interface, stack):
@@ -183,7 +185,8 @@ def markdown(rows, seed):
         f"Of {len(rows)} problems, {len(raced)} had an accurate peer. The geometric mean is "
         f"{statistics.geometric_mean(row['ratio'] for row in raced):.1f}×; "
         f"{sum(row['ratio'] < 1 for row in raced)} are below 1×; and "
-        f"{sum(row['ratio'] < 2 for row in large)} of the {len(large)} fits on over 10 MB are below 2×.\n\n"
+        f"{sum(row['ratio'] < 2 for row in large)} of the {len(large)} "
+        "fits on over 10 MB are below 2×.\n\n"
         + report.table(
             ["Problem", "Interface", "MB", "fastgd", "Fastest accurate peer", "Ratio"], cells
         )
@@ -205,7 +208,8 @@ def main():
             race = dataclasses.replace(contest(spec, interface, stack), patience=arguments.patience)
             rows.append(_row(spec, interface, result := harness.run(race, rounds=3)))
         print(
-            f"{rows[-1]['problem']}, {interface}: {report.duration(result['seconds'])}, {result['ratio'] or 0:.2f}× {result['peer']}",
+            f"{rows[-1]['problem']}, {interface}: {report.duration(result['seconds'])}, "
+            f"{result['ratio'] or 0:.2f}× {result['peer']}",
             file=sys.stderr,
             flush=True,
         )

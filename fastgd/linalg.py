@@ -95,7 +95,7 @@ def inverse(A: Any) -> np.ndarray:
     scaled, condition = np.ldexp(array, rows + columns), np.inf
     with contextlib.suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
         result = np.linalg.inv(scaled)
-        condition = np.linalg.norm(scaled, 1) * np.linalg.norm(result, 1)
+        condition = float(np.linalg.norm(scaled, 1) * np.linalg.norm(result, 1))
     if not condition * np.finfo(array.dtype).eps < 1:
         raise np.linalg.LinAlgError(
             f"A, of shape {array.shape}, is singular to {array.dtype}'s precision: its condition "

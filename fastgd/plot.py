@@ -185,7 +185,7 @@ def _draw_response(
 
 def _landscape(
     model: Model, data: Chunk, l1: Any, l2: Any
-) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
+) -> tuple[Sequence[np.ndarray], np.ndarray, np.ndarray]:
     """A grid over each parameter, J on it, and the optimum. The grid holds the path of descent."""
     if model.theta.ndim > 1 or len(model.theta) > 2:
         raise ValueError(
@@ -212,7 +212,7 @@ def _landscape(
     thetas = problem.inner(thetas)
     if model.loss.is_squared:
         quadratic = Quadratic(problem)
-        costs = [quadratic.estimate(theta[None])[0].cost for theta in thetas]
+        costs = np.array([quadratic.estimate(theta[None])[0].cost for theta in thetas])
     else:
         costs = np.concatenate(
             [problem.finish(part, problem.sums(part, False))[0] for part in np.split(thetas, _GRID)]

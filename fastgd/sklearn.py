@@ -201,6 +201,9 @@ class Ridge(_Squares, linear_model.Ridge):
 
 
 class _Sparse(_Squares):
+    dual_gap_: Any
+    n_iter_: Any
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         """Fit X of (rows, features) to y of (rows,) or (rows, targets)."""
         data = self._data(X, y, sample_weight, one_target=False)
@@ -234,7 +237,7 @@ class LogisticRegression(_Translation, linear_model.LogisticRegression):
     """Logistic and multinomial regression, as `sklearn.linear_model.LogisticRegression`."""
 
     def _l1_share(self) -> float | None:
-        """None for no penalty. Newer versions of scikit-learn say it all with `l1_ratio` and `C`."""
+        """None for no penalty. Newer versions of scikit-learn use only `l1_ratio` and `C`."""
         penalty = getattr(self, "penalty", "deprecated")
         if penalty == "elasticnet" and self.l1_ratio is None:
             raise ValueError('penalty="elasticnet" needs an l1_ratio')

@@ -50,7 +50,8 @@ class Table(NamedTuple):
 
         def row(cells: list[str], tag: str) -> str:
             first = f'<th style="text-align: left">{html.escape(cells[0])}</th>'
-            return f"<tr>{first}{''.join(f'<{tag}>{html.escape(cell)}</{tag}>' for cell in cells[1:])}</tr>"
+            rest = "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells[1:])
+            return f"<tr>{first}{rest}</tr>"
 
         title = html.escape(self.title).replace("\n", "<br>")
         rows = "".join(row(cells, "td") for cells in body)

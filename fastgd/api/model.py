@@ -202,9 +202,8 @@ class Model:
         )
 
     def _table(self) -> display.Table:
-        outputs = (
-            self.classes.tolist() if self.loss.is_softmax else self.schema and self.schema.target
-        )  # type: ignore[union-attr]
+        targets = self.schema and self.schema.target
+        outputs = targets if self.classes is None else self.classes.tolist()
         values = self.theta.reshape(len(self.theta), -1)
         heads = ["coefficient"] if self.theta.ndim == 1 else outputs or range(values.shape[1])
         dropped = f" ({self.rows_dropped:,} dropped)" if self.rows_dropped else ""

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +13,8 @@ from fastgd.losses.loss import mean_of
 from fastgd.objective.centring import range_error
 
 
-class Predictor(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Predictor:
     """`finish` turns (rows, outputs) scores, which it may overwrite, into the result."""
 
     theta: np.ndarray

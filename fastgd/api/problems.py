@@ -96,7 +96,7 @@ def pose(
     mini_batches: bool = False,
     watch: Callable[[Source], None] | None = None,
 ) -> Posed:
-    """Check the data, and find the classes. For `fitting`, also draw a sample and choose a shift."""
+    """Check the data, and find the classes. For `fitting`, also take a sample and a shift."""
     loss, (_, l1, l2, intercept, stated, positive) = as_loss(definition.loss), definition
     check_flag(intercept, "intercept")
     check_flag(positive, "positive")

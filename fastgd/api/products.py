@@ -32,8 +32,8 @@ def checked_out(out: Any, shape: tuple[int, ...], dtype: Any, inputs: dict[str, 
         raise TypeError(f"out must be a NumPy array, not {type(out).__name__}")
     if out.shape != shape or out.dtype != dtype:
         raise ValueError(
-            f"out has shape {out.shape} and dtype {out.dtype}, but the result has shape {shape} and "
-            f"dtype {np.dtype(dtype)}"
+            f"out has shape {out.shape} and dtype {out.dtype}, but the result has shape {shape} "
+            f"and dtype {np.dtype(dtype)}"
         )
     if not out.flags.writeable:
         raise ValueError("out is read-only")
@@ -48,7 +48,7 @@ def largest(array: Any) -> int:
     return max(-int(array.min()), int(array.max())) if 0 not in array.shape else 0
 
 
-def as_int64(exact: np.ndarray) -> np.ndarray:
+def as_int64(exact: Any) -> np.ndarray:
     """Python's unbounded integers as int64, or an error."""
     try:
         return np.asarray(exact).astype(np.int64)
@@ -129,7 +129,7 @@ def _product(A: Any, B: Any, out: np.ndarray) -> None:
     elif is_sparse(A) or B.ndim == 1 or B.shape[1] == 1:
         _times_vectors(A, B, out)
     else:
-        products.multiply(*(np.asarray(M, out.dtype) for M in (A, B)), out)
+        products.multiply(np.asarray(A, out.dtype), np.asarray(B, out.dtype), out)
 
 
 def _multiply(inputs: dict[str, Any], transpose: bool, out: Any) -> np.ndarray:
@@ -140,8 +140,8 @@ def _multiply(inputs: dict[str, Any], transpose: bool, out: Any) -> np.ndarray:
     if shape[-1] != B.shape[0]:
         side = "rows" if transpose else "columns"
         raise ValueError(
-            f"{left} has shape {A.shape} and {right} has shape {B.shape}: the {shape[-1]} {side} of "
-            f"{left} do not match the {B.shape[0]} rows of {right}"
+            f"{left} has shape {A.shape} and {right} has shape {B.shape}: the {shape[-1]} {side} "
+            f"of {left} do not match the {B.shape[0]} rows of {right}"
         )
     if transpose:
         inputs = {left: A.T, right: B}

@@ -105,8 +105,8 @@ def _refuse_model(model: Model, cov: str | None) -> str:
     """The kind of errors to compute, unless they would mislead."""
     if model.penalised:
         raise ValueError(
-            "summary refuses a fit with l1, l2 or positive: its coefficients are biased on purpose, "
-            "so intervals and p-values would mislead"
+            "summary refuses a fit with l1, l2 or positive: its coefficients are biased on "
+            "purpose, so intervals and p-values would mislead"
         )
     if model.status == "separation":
         raise ValueError("summary refuses a fit that ended in separation: it has no finite optimum")
@@ -124,7 +124,7 @@ def _refuse_model(model: Model, cov: str | None) -> str:
 
 def _refuse_collinear(metric: DenseMetric, model: Model) -> None:
     factor = metric.factor
-    undetermined = (~factor.varies | factor.clean_null().any(axis=0)).reshape(metric.block)
+    undetermined = np.reshape(~factor.varies | factor.clean_null().any(axis=0), metric.block)
     if metric.reference is not None:
         undetermined[metric.reference] = False
     if (found := np.flatnonzero(undetermined.any(axis=0)[1 - model.has_intercept :])).size:
@@ -137,9 +137,9 @@ def _refuse_collinear(metric: DenseMetric, model: Model) -> None:
 
 def _variances(problem: Problem, metric: DenseMetric, spread: np.ndarray | None) -> np.ndarray:
     """The diagonal of the inverse information, or of the sandwich, for the columns as given."""
-    unshift = np.eye(problem.size)
-    unshift[0, 1:] = -problem.shifts
-    unshift = np.kron(np.eye(metric.block[0]), unshift)
+    one_output = np.eye(problem.size)
+    one_output[0, 1:] = -problem.shifts
+    unshift = np.kron(np.eye(metric.block[0]), one_output)
     solved = unshift @ metric.inverse()
     if problem.loss.is_softmax:  # the inverse is for gradients that sum to zero over the classes
         parts = solved.reshape(-1, *metric.block)
@@ -202,7 +202,7 @@ def summary(
     level: float = 0.95,
     **table: Any,
 ) -> Summary:
-    """Standard errors, intervals and p-values of an unpenalised model, on the data it was fitted on.
+    """Standard errors, intervals and p-values of an unpenalised model, on its own data.
 
     Args:
         X, y, weights, offset: As in `fit`. Weights are precisions, or trials for proportions.

@@ -61,7 +61,7 @@ class Matrix(abc.ABC):
 def in_place_storage(array: np.ndarray) -> Rows | Columns | None:
     """A kernel's view of a 2-D array, if its dtype and strides allow one."""
     (rows, columns), flags = array.shape, array.flags
-    if array.dtype not in KERNEL_DTYPES or not flags.aligned:
+    if array.dtype not in KERNEL_DTYPES:
         return None
     if flags.c_contiguous and columns != 1:
         return Rows(read_only(array.ravel()), columns, rows, columns)

@@ -33,7 +33,7 @@ def column_sums(X: Matrix, factors: np.ndarray) -> np.ndarray:
     dtype = np.float32 if factors.dtype == np.float32 else np.float64
 
     def task(bounds: tuple[int, int]) -> Any:
-        part = np.require(factors[:, bounds[0] : bounds[1]], dtype, "CA")
+        part = np.ascontiguousarray(factors[:, bounds[0] : bounds[1]], dtype)
         return vector_products.column_sums(X.part(*bounds), None, None, read_only(part))
 
     outputs = len(factors)
@@ -109,7 +109,7 @@ def multiply(A: np.ndarray, B: np.ndarray, out: np.ndarray) -> None:
 
 def transpose_into(A: np.ndarray, out: np.ndarray) -> None:
     """Fill the row-major `out` with A.T."""
-    floats_of_size = {4: np.float32, 8: np.float64}.get(A.itemsize)
+    floats_of_size: Any = {4: np.float32, 8: np.float64}.get(A.itemsize)
     source = in_place_storage(A.view(floats_of_size)) if floats_of_size and A.size else None
     if not isinstance(source, Rows):
         out[...] = A.T

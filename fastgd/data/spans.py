@@ -1,4 +1,4 @@
-"""How rows are split between calls to a kernel. Only the data's shape decides, never the threads."""
+"""How rows are split between kernel calls. The data's shape decides, never the threads."""
 
 #: The least work that is worth a hand-off to another thread, as bytes read.
 _LEAST_BYTES = 2 << 20

@@ -1,5 +1,6 @@
 """SciPy's sparse matrices. CSR is read in place, and other formats are converted to it once."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,7 @@ class SparseMatrix(Matrix):
             first, last = self.csr.indptr[list(span)]
             return np.bincount(self.csr.indices[first:last], minlength=self.shape[1])[columns]
 
-        return columns[fold(count, self._spans(), np.add) == self.shape[0]]
+        return columns[fold(count, self._spans(), operator.add) == self.shape[0]]
 
     def storing(self, columns: np.ndarray) -> Matrix:
         gappy = np.setdiff1d(columns, self.filled(columns))

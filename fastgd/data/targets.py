@@ -88,7 +88,8 @@ def encode_labels(classes: np.ndarray, checked: bool, batch: Batch) -> Batch:
     assert y is not None
     if not checked and (unknown := labels_in(batch) - set(classes.tolist())):
         row = next(row for row, label in enumerate(y.tolist()) if label in unknown)
-        fault = f"the label {y[row : row + 1].tolist()[0]!r} (the classes are {listing(classes.tolist())})"
+        label, known = y[row : row + 1].tolist()[0], listing(classes.tolist())
+        fault = f"the label {label!r} (the classes are {known})"
         raise bad_cell("y", fault, (row,))
     if y.dtype.kind in "biuf" and classes.tolist() == list(range(len(classes))):
         return batch

@@ -60,7 +60,7 @@ def _add_upper(left: Any, right: Any, count: int, size: int, out: Any, X: Any, r
 def dense_gram(
     X: Any, shift: Any, weights: Any, extras: Any, centres: Any, ones: bool, like: Any
 ) -> Any:
-    """`extras` is (columns, rows). The arithmetic is in the dtype of `like`; the result is padded."""
+    """`extras` is (columns, rows). The arithmetic is in `like`'s dtype; the result is padded."""
     size = X.columns + extras.shape[0] + ones
     strip, padded = strip_width(like, size), round_up(size, lanes_of(like))
     shape = _DEPTH, strip

@@ -1,8 +1,9 @@
 """Moving values between memory and registers.
 
 Memory is addressed through `Lines`: one pointer for each row of the registers. A `count` below
-the registers' width masks the rest, so nothing beyond it is touched. With `NUMBA_BOUNDSCHECK=1`,
-every access is checked against the array that it came from.
+the registers' width masks the rest, so nothing beyond it is touched. No alignment is assumed,
+since arrays that come off a network often have none. With `NUMBA_BOUNDSCHECK=1`, every access is
+checked against the array that it came from.
 """
 
 import itertools
@@ -235,7 +236,9 @@ def spread(_: Any, like: Any, source: Any, at: Any) -> Any:
         (position,) = _integers(context, builder, signature, arguments, 2)
         element = context.get_value_type(like.dtype)
         pointers = _pointers(context, builder, source, arguments[1], position, _I64(1))
-        values = [_convert(builder, builder.load(pointer), element) for pointer in pointers]
+        values = [
+            _convert(builder, builder.load(pointer, align=1), element) for pointer in pointers
+        ]
         return cgutils.pack_array(builder, [splat(builder, v, like.lanes) for v in values])
 
     return result(like, source, at), emit
@@ -266,7 +269,7 @@ def add_outer(_: Any, sums: Any, column: Any, column_at: Any, row: Any, row_at: 
         for i, pointer in enumerate(
             _pointers(context, builder, column, arguments[1], down, _I64(1))
         ):
-            value = splat(builder, builder.load(pointer), part.lanes)
+            value = splat(builder, builder.load(pointer, align=1), part.lanes)
             for rows, factor in zip(parts, factors, strict=True):
                 rows[i] = fused_multiply_add(builder, value, factor, rows[i])
         return cgutils.pack_array(builder, [cgutils.pack_array(builder, rows) for rows in parts])

@@ -8,7 +8,7 @@ import functools
 from typing import Any
 
 import numpy as np
-from numba import types
+from numba import intp, types
 from numba.core.errors import TypingError
 
 from fastgd.kernels import fused, matrix_products, vector_products
@@ -27,7 +27,7 @@ from fastgd.runtime.jit import allocating_by_type, kernel
 def _storage(A: Any) -> Any:
     def of_columns(A: Any) -> Any:
         rows, columns = A.shape
-        return Columns(A.T.reshape(A.size), rows, rows, columns, np.intp(0), np.empty(0, np.intp))
+        return Columns(A.T.reshape(A.size), rows, rows, columns, intp(0), np.empty(0, np.intp))
 
     def of_rows(A: Any) -> Any:
         return Rows(np.ascontiguousarray(A).reshape(A.size), A.shape[1], A.shape[0], A.shape[1])

@@ -13,7 +13,7 @@ from fastgd.kernels.storage import NOTHING, Sparse, Storage, read_only, select_c
 from fastgd.losses.loss import Loss
 from fastgd.runtime.threads import fold
 
-#: From this many outputs on, packing a block for the register tile pays, if its panels fit in cache.
+#: From this many outputs on, the register tile pays, as long as its panels fit in cache.
 _TILED_OUTPUTS, _TILED_COLUMNS = 5, 4096
 #: The damping under which changes of curvature are compared, so that none is zero or negative.
 _COMPARED_DAMPING = 1e-3
@@ -126,14 +126,14 @@ def diagonal_sums(scoring: Scoring, theta: np.ndarray, damping: float, span: Spa
 def product_sums(
     scoring: Scoring, theta: np.ndarray, damping: float, directions: np.ndarray, span: Span
 ) -> Any:
-    """H @ V and V.T @ H @ V for (cases, outputs, size) directions, each from the rows themselves."""
+    """H @ V and V.T @ H @ V for (cases, outputs, size) directions, both from the rows."""
     cases, outputs, size = directions.shape
     change = scores(span.X, scoring.shift, directions.reshape(-1, size)).reshape(cases, outputs, -1)
     pull = Curvature.at(scoring, theta, damping, span).times(change)
     product = column_sums(span.X, scoring.shift, pull.reshape(cases * outputs, -1))
-    change, pull = change.reshape(cases, -1), pull.reshape(cases, -1)
+    left, right = change.reshape(cases, -1), pull.reshape(cases, -1)
     # BLAS would leave its threads spinning, which only many directions are worth.
-    inner = change @ pull.T if cases > 8 else np.einsum("ai,bi->ab", change, pull)
+    inner = left @ right.T if cases > 8 else np.einsum("ai,bi->ab", left, right)
     return product.reshape(directions.shape), inner
 
 

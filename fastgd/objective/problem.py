@@ -209,7 +209,8 @@ class Problem:
             return np.ones(len(thetas) - 1)
         count = len(thetas) * self.outputs
         task = functools.partial(passes.retention, self.scoring, np.array(thetas))
-        return np.asarray(self.source.over_spans(task, Effort(count, 64 * count), np.minimum))
+        least: Any = np.minimum
+        return np.asarray(self.source.over_spans(task, Effort(count, 64 * count), least))
 
     def runaway_columns(self, step: np.ndarray) -> np.ndarray:
         """The columns without a penalty through which `step` moves the scores."""

@@ -20,7 +20,8 @@ def target_centres(problem: Problem) -> np.ndarray:
     """A typical value of each target, less the offset."""
     assert problem.head is not None
     batch, rows = problem.head
-    y = np.array(batch.y[rows], float).reshape(len(rows), -1)  # type: ignore[index]
+    assert batch.y is not None
+    y = batch.y[rows].astype(np.float64).reshape(len(rows), -1)
     if batch.offset is not None:
         y -= batch.offset[rows, None]
     return medians(y, "y", centred=problem.intercept)

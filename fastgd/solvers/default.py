@@ -28,7 +28,7 @@ _COPIED_CELLS = 6 << 20
 
 
 def sample_rows(size: int, outputs: int, squared: bool, batch: Batch | None, smooth: bool) -> int:
-    """How many rows to sample for `size` parameters an output. `batch` is all rows, if in memory."""
+    """How many rows to sample. `size` is for one output; `batch` is all rows, if in memory."""
     dense = batch is None or not batch.X.is_sparse
     if squared and not (batch and dense and smooth and outputs == 1 and size > _SAMPLED_SQUARES):
         return 0

@@ -74,9 +74,9 @@ class Arrival:
 def divergence(rate: float, first: float, cost: float, limit: float | None = None) -> Diverged:
     stable = f"It is stable below {limit:.4g}. " if limit else ""
     return Diverged(
-        f"descent diverged: at learning_rate={rate:g} the cost went from {first:.6g} to {cost:.6g}. "
-        f"{stable}Try a smaller rate, such as {limit / 2 if limit else rate / 10:.3g}, or leave "
-        "learning_rate out."
+        f"descent diverged: at learning_rate={rate:g} the cost went from {first:.6g} to "
+        f"{cost:.6g}. {stable}Try a smaller rate, such as {limit / 2 if limit else rate / 10:.3g}, "
+        "or leave learning_rate out."
     )
 
 

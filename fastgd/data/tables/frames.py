@@ -163,7 +163,7 @@ def _roles(schema: Schema, frame: Frame, chunk: Chunk) -> list[Any]:
 def _incomplete(rows: int, columns: list[Any]) -> np.ndarray:
     gaps = np.zeros(rows, bool)
     for column in columns:
-        if column is not None and column.dtype.kind in "fO" and getattr(column, "ndim", 1):
+        if column is not None and column.dtype.kind in "fO" and getattr(column, "ndim", True):
             gaps |= _gaps(column[:])
     return gaps
 
@@ -216,19 +216,17 @@ def table_batch(schema: Schema, chunk: Chunk) -> Batch:
         levels = schema.levels[name]
         if schema.unknown == "error" and (new := (values == _UNKNOWN) & ~gaps).any():
             row = int(new.argmax())
+            level = frame.column(name).to_list()[row]
             raise BadRow(
-                f"at {{row}}, column {name!r} has the new level {frame.column(name).to_list()[row]!r}"
+                f"at {{row}}, column {name!r} has the new level {level!r}"
                 f'; the model knows {listing(levels)}. With unknown="zero" it contributes nothing.',
                 row,
             )
         codes.append(Codes(values - schema.drop_first, len(levels) - schema.drop_first))
-    for name, values in zip(
-        (*schema.target[:1], schema.weights, schema.offset),
-        roles if schema.target else roles[1:],
-        strict=True,
-    ):
-        if name and not dropping and values.dtype.kind in "fO" and (empty := _gaps(values)).any():
-            raise missing_cell(name, np.nan, int(empty.argmax()))
+    named = schema.target[0] if len(schema.target) == 1 else None, schema.weights, schema.offset
+    for column, values in zip(named, roles, strict=True):
+        if column and not dropping and values.dtype.kind in "fO" and (empty := _gaps(values)).any():
+            raise missing_cell(column, np.nan, int(empty.argmax()))
     kept = np.flatnonzero(~gaps) if gaps.any() else None
     matrix: Matrix = TableMatrix(schema.numeric, numeric, codes, frame.rows, kept)
     if kept is None:

@@ -1,4 +1,4 @@
-"""A matrix whose columns are separate arrays, followed by one-hot columns that are held as codes."""
+"""A matrix of columns that are separate arrays, then one-hot columns held as codes."""
 
 import bisect
 import itertools
@@ -86,7 +86,7 @@ class TableMatrix(Matrix):
 
     def _columns(self, rows: Selection) -> list[np.ndarray]:
         rows = self._table_rows(rows)
-        columns = [np.require(column[rows], self._dtype, "CA") for column in self.numeric]
+        columns = [np.ascontiguousarray(column[rows], self._dtype) for column in self.numeric]
         for values, count in self.codes:
             columns.extend((values[rows] == np.arange(count)[:, None]).astype(self._dtype))
         return columns
