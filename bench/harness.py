@@ -157,7 +157,7 @@ class Heat:
             peer.close()
             self.notes[name] = fault
             if fault.startswith("over"):  # the likeliest peers come first
-                self.patience = max(self.patience / 3, 10 * self.seconds, 1.0)
+                self.patience = max(self.patience / 4, 2 * self.seconds, 0.5)
             if fault.startswith(("over", "failed")) or (best and seconds > 1.3 * best + 0.3):
                 return
 

@@ -199,7 +199,12 @@ def _skglm(data, skglm):
         "gamma": "Gamma",
         "huber": "Huber",
     }
-    if not strength or spec.loss not in fits or spec.outputs > 1 or spec.weighted:
+    if (
+        not (spec.l1 or (spec.layout == "sparse" and spec.l2))
+        or spec.loss not in fits
+        or spec.outputs > 1
+        or spec.weighted
+    ):
         return {}
 
     def make(tol):

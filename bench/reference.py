@@ -136,10 +136,8 @@ class Reference:
     def separable(self):
         """Whether some direction raises no row's loss and lowers at least one for ever."""
         spec = self.spec
-        if (
-            spec.loss in ("squared", "huber", "gamma")
-            or ((spec.l1 or spec.l2)
-            and not spec.intercept)
+        if spec.loss in ("squared", "huber", "gamma") or (
+            (spec.l1 or spec.l2) and not spec.intercept
         ):
             return False
         A = (self.A[:, :1] if spec.l1 or spec.l2 else self.A).astype(float)

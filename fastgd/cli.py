@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import json
 import os
 import re
@@ -56,6 +57,7 @@ def _add_file_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
+@functools.cache
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="fastgd", description="Fit linear models to files of any size.")
     parser.add_argument("--version", action="version", version=f"fastgd {fastgd.__version__}")

@@ -124,7 +124,7 @@ def _refuse_model(model: Model, cov: str | None) -> str:
 
 def _refuse_collinear(metric: DenseMetric, model: Model) -> None:
     factor = metric.factor
-    undetermined = np.reshape(~factor.varies | factor.clean_null().any(axis=0), metric.block)
+    undetermined: Any = np.reshape(~factor.varies | factor.clean_null().any(axis=0), metric.block)
     if metric.reference is not None:
         undetermined[metric.reference] = False
     if (found := np.flatnonzero(undetermined.any(axis=0)[1 - model.has_intercept :])).size:

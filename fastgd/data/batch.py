@@ -15,9 +15,10 @@ from fastgd.data.arrays import (
     is_sparse,
     refuse_non_finite,
 )
-from fastgd.data.matrix import Matrix, Selection, dense_matrix
+from fastgd.data.matrix import Matrix, Selection, dense_matrix, storage_of
 from fastgd.data.spans import split_rows
 from fastgd.data.sparse import sparse_matrix
+from fastgd.kernels.matrix_products import transpose
 from fastgd.kernels.storage import NOTHING, Storage, read_only
 from fastgd.runtime.threads import fold
 
@@ -50,7 +51,12 @@ class Effort(NamedTuple):
 def floats(values: np.ndarray | None, start: int, stop: int, dtype: Any = np.float64) -> np.ndarray:
     if values is None:
         return NOTHING
-    part = np.ascontiguousarray(values[start:stop].T, dtype)
+    part = values[start:stop]
+    if part.ndim == 2 and part.size > 8192 and part.dtype == dtype and part.flags.c_contiguous:
+        rows, out = storage_of(part), np.empty(part.shape[::-1], dtype)  # NumPy's copy is slow here
+        transpose(rows, out.ravel(), (0, rows.rows), (0, rows.columns))
+        return read_only(out)
+    part = np.ascontiguousarray(part.T, dtype)
     return read_only(part if part.flags.aligned else part.copy())
 
 

@@ -99,7 +99,8 @@ def _aligned(values: Any, name: str, lengths: tuple[float, ...]) -> list[Any]:
     elif len(own) != len(lengths):
         raise ValueError(
             f"X has {len(lengths)} partitions of unknown length and {name} has {len(own)}, so "
-            f"their rows cannot be matched. Make {name} a column of X, or use compute_chunk_sizes()."
+            f"their rows cannot be matched. Make {name} a column of X, or "
+            "call compute_chunk_sizes()."
         )
     return _partitions(values)
 

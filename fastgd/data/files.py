@@ -17,8 +17,8 @@ from fastgd.data.tables.schema import Names, refuse_duplicates
 from fastgd.errors import import_extra
 from fastgd.runtime.threads import thread_count
 
-#: A table of up to this many cells is kept in memory after its first pass.
-_KEPT_CELLS = 16 << 20
+#: A table of up to this size, on disk and in cells, stays in memory after its first pass.
+_KEPT_BYTES, _KEPT_CELLS = 128 << 20, 16 << 20
 
 
 def matching_paths(pattern: Any) -> list[str]:
@@ -59,6 +59,25 @@ def _explained(error: Exception, path: str) -> ValueError:
     return ValueError(f"cannot read {path}: {' '.join(lines[:4])} {remedy}".strip())
 
 
+@functools.cache
+def _database(process: int, threads: int) -> Any:
+    """An empty database, kept since starting one takes longer than a small fit."""
+    settings = {
+        "threads": threads,
+        "temp_directory": "",  # streaming never spills, and nothing may land in the user's folder
+        "autoinstall_known_extensions": False,
+        "enable_external_file_cache": False,  # it would grow with the file
+    }
+    return import_extra("duckdb", "files").connect(config=settings)
+
+
+def _cursor(stack: contextlib.ExitStack) -> Any:
+    """A connection of its own, so that passes and threads do not disturb each other."""
+    cursor = stack.enter_context(_database(os.getpid(), thread_count()).cursor())
+    cursor.execute("SET enable_progress_bar = false")
+    return cursor
+
+
 class Files:
     """The files that match a pattern, as one table. Temporary files live as long as `stack`."""
 
@@ -71,28 +90,19 @@ class Files:
     ) -> None:
         self._duckdb, paths = import_extra("duckdb", "files"), matching_paths(pattern)
         import_extra("pyarrow", "files")
-        self._folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="fastgd-"))
-        settings = {
-            "threads": thread_count(),
-            "temp_directory": self._folder,
-            "autoinstall_known_extensions": False,
-            "enable_external_file_cache": False,  # it would grow with the file
-        }
-        self._database = stack.enter_context(self._duckdb.connect(config=settings))
-        self._database.execute("SET enable_progress_bar = false")
+        self._stack, self._database = stack, _cursor(stack)
         #: Whether whole numbers were read as floats.
         self.untyped = not all(map(_is_parquet, paths))
         stated = {name: options[name] for name in CSV_OPTIONS if name in options}
         if stated and not self.untyped:
             raise TypeError(f"{next(iter(stated))}= is for CSV files only")
-        self._parquet = [
-            self._checked(path) if _is_parquet(path) else self._parsed(path, stated, as_text, index)
-            for index, path in enumerate(paths)
+        self._paths = [
+            self._checked(path) if _is_parquet(path) else self._parsed(path, stated, as_text)
+            for path in paths
         ]
         with self._reading():
             #: No rows, but every column with its type.
-            self.prototype = self._table().limit(0).to_arrow_table()
-            [(self._rows,)] = self._table().count("*").fetchall()  # from the metadata
+            self.prototype = self._table(self._database).limit(0).to_arrow_table()
 
     @contextlib.contextmanager
     def _reading(self, what: str = "the Parquet") -> Iterator[None]:
@@ -111,28 +121,30 @@ class Files:
             fields = self._database.execute(query, [glob.escape(path)]).fetchall()[1:]
         if not any(children for _, children in fields):
             refuse_duplicates(name for name, _ in fields)
-        return glob.escape(path)
+        return path
 
-    def _parsed(self, path: str, stated: dict[str, Any], as_text: Sequence[str], index: int) -> str:
-        target = os.path.join(self._folder, f"{index}.parquet")
+    def _parsed(self, path: str, stated: dict[str, Any], as_text: Sequence[str]) -> str:
+        folder = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="fastgd-"))
+        target = os.path.join(folder, "rows.parquet")
         with self._reading(repr(path)):
             Csv(self._database, path, stated).to_parquet(target, as_text)
-        return glob.escape(target)
+        return target
 
-    def _table(self) -> Any:
-        cursor = self._database.cursor()  # of its own, so that passes do not disturb each other
-        cursor.execute("SET enable_progress_bar = false")
-        return cursor.read_parquet(self._parquet, union_by_name=True, hive_partitioning=False)
+    def _table(self, cursor: Any) -> Any:
+        return cursor.read_parquet(
+            list(map(glob.escape, self._paths)), union_by_name=True, hive_partitioning=False
+        )
 
     def _batches(self, columns: list[str], kept: list[Chunk]) -> Iterator[Chunk]:
         if kept:
             yield from kept
             return
-        seen, keeping = [], self._rows * len(columns) <= _KEPT_CELLS
-        with self._reading():
-            result = self._table().project(", ".join(map(quoted, columns)))
+        seen, cells, keeping = [], 0, sum(map(os.path.getsize, self._paths)) <= _KEPT_BYTES
+        with self._reading(), contextlib.ExitStack() as stack:
+            result = self._table(_cursor(stack)).project(", ".join(map(quoted, columns)))
             for batch in result.to_arrow_reader(batch_rows(len(columns))):
-                seen += [Chunk(batch)] * keeping
+                cells += batch.num_rows * len(columns)
+                seen = [*seen, Chunk(batch)] if keeping and cells <= _KEPT_CELLS else []
                 yield Chunk(batch)
         kept.extend(seen)
 

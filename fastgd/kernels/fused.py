@@ -176,7 +176,7 @@ def tiled_cost_sums(
 
 @kernel
 def finish(sums: Any, theta: Any, weight: float, strengths: Any, intercept: bool) -> None:
-    """Turn sums into J: divide by the total weight, and add the penalty. `strengths` is (l1, l2)."""
+    """Turn sums into J: divide by the weight, and add the penalty. `strengths` is (l1, l2)."""
     sloped = sums.shape[1] > 1
     for output in range(theta.shape[0]):
         penalty = 0.0

@@ -58,6 +58,7 @@ class DenseMetric:
             )
             hessian[self.reference] = hessian[:, :, self.reference] = 0.0
         self.side = outputs * size
+        self._square = None if problem.penalty.smooth else hessian.reshape(self.side, -1)
         self.factor = Factor(
             hessian.reshape(self.side, -1), sizes, self._probe if probing else None
         )
@@ -98,6 +99,8 @@ class DenseMetric:
     def _unreduced(self) -> tuple[np.ndarray, np.ndarray]:
         """The root, for all classes, since l1 tells them apart; and its square."""
         root = self.factor.root
+        if self.reference is None and not self.factor.doubtful:
+            return root, np.ascontiguousarray(self._square)
         if self.reference is not None:
             outputs, size = self.block
             parts = root.reshape(-1, outputs, size).copy()

@@ -19,8 +19,8 @@ from fastgd.solvers.quasi_newton import Landscape, quasi_newton
 
 MAX_STEPS = 10_000
 _PROMISED = 1e-9
-#: Up to this many parameters a dense Hessian is used from the start.
-_DENSE_FIRST = 1536
+#: From this many parameters on a diagonal is tried first; up to this many it needs a proof.
+_DIAGONAL_FIRST, _MOST_PROVED = 200, 1536
 #: From this many features on, a sample's metric and fused passes beat the whole Gram matrix.
 _SAMPLED_SQUARES = 256
 #: The most cells in a sample that has to be a copy.
@@ -42,7 +42,7 @@ def sample_rows(size: int, outputs: int, squared: bool, batch: Batch | None, smo
         count = min(count, batch.rows // (2 if squared else 4)) if batch.rows >= 32768 else 0
     if dense and not (batch and getattr(batch.X, "row_major", False)):
         count = min(count, _COPIED_CELLS // size)
-    return count if count >= 10 * parameters and parameters <= _DENSE_FIRST else 0
+    return count if count >= 10 * parameters and parameters <= _MOST_PROVED else 0
 
 
 def _averages(problem: Problem, batch: Batch) -> np.ndarray:
@@ -80,8 +80,8 @@ def _tolerance(problem: Problem, tol: float | None, sampled: bool) -> Tolerance:
     if tol is not None:
         return Tolerance(tol / 2, tol)
     # Where steps are cheap, or the last of them is a whole Newton step, more digits are taken.
-    small = problem.source.size.rows * problem.size * problem.outputs < 1_000_000
-    aim = 0.9 * _PROMISED if sampled else 1e-20 if small else 1e-12
+    cells = problem.source.size.rows * problem.size * problem.outputs
+    aim = 0.9 * _PROMISED if sampled else 1e-20 if cells < 5000 else 1e-15 if cells < 1e6 else 1e-12
     return Tolerance(1e-18 if problem.loss.is_squared else aim, _PROMISED)
 
 
@@ -115,7 +115,13 @@ def _landscape(problem: Problem, first: Point, tol: float | None) -> Landscape:
     if squared:
         first_cost = problem.evaluate(plain_start(problem)).cost
     separation = separation_scale(problem, first_cost)
-    blocks = problem.penalty.smooth and not squared and problem.outputs > 1 and problem.size <= 512
+    blocks = (
+        coupled_size(problem) > _MOST_PROVED
+        and problem.penalty.smooth
+        and not squared
+        and problem.outputs > 1
+        and problem.size <= 512
+    )
 
     def metric(point: Point) -> BlockMetric | DiagonalMetric:
         kind = (
@@ -157,32 +163,51 @@ def _tracking(steps: Steps, last: list[Point]) -> Steps:
         yield last[0]
 
 
-def descend(problem: Problem, point: Point, tol: float | None, wide: bool = False) -> Steps:
-    """From `point`, which is not yielded again, to the optimum."""
-    size, last = coupled_size(problem), [point]
-    if problem.penalty.smooth and (size > _DENSE_FIRST or wide):
-        # Nearly independent columns need no more than a diagonal. Others get a dense Hessian once
-        # the diagonal has cost as much as that will.
-        cells = (
-            problem.source.size.rows * problem.size
-            if problem.head and not problem.head[0].X.is_sparse
-            else 0
+def _affords_dense(problem: Problem) -> bool:
+    """Whether a whole Hessian is small, or at least no larger than the data."""
+    size, rows = coupled_size(problem), problem.source.size.rows
+    cells = 0 if problem.head is None or problem.head[0].X.is_sparse else rows * problem.size
+    return size <= MOST_DENSE or size**2 <= min(2 * cells, (2 * MOST_DENSE) ** 2)
+
+
+def descend(problem: Problem, point: Point, tol: float | None) -> Steps:
+    """From `point`, which is not yielded again, to the optimum.
+
+    Nearly independent columns need no more than a diagonal, so where a Hessian costs many passes
+    that is tried first, for as long as it promises to be the cheaper.
+    """
+    size, last, squared = coupled_size(problem), [point], problem.loss.is_squared
+    wide = row_space.suits(problem)
+
+    def diagonal(budget: float) -> Steps:
+        return _tracking(quasi_newton(_landscape(problem, point, tol), last[0], budget), last)
+
+    dear = size > _DIAGONAL_FIRST and problem.source.in_memory and not (problem.sample or squared)
+    if problem.penalty.smooth and (wide or dear or size > _MOST_PROVED):
+        affordable = _affords_dense(problem)
+        budget = 30 + min(size, problem.source.size.rows) / 10
+        stop = (
+            STALLED
+            if wide and squared
+            else (yield from diagonal(budget if affordable or wide else math.inf))
         )
-        affordable = size <= MOST_DENSE or size**2 <= min(2 * cells, (2 * MOST_DENSE) ** 2)
-        budget = 30 + size / 50 if affordable else math.inf
-        stop = yield from _tracking(
-            quasi_newton(_landscape(problem, point, tol), point, budget), last
-        )
-        if stop is not STALLED or not affordable:
+        if wide and stop is STALLED:
+            lifted = problem.evaluate(row_space.start(problem, optimum))
+            if lifted.cost < last[0].cost:
+                last[0] = lifted
+                yield lifted
+            stop = yield from diagonal(budget if affordable else math.inf)
+        # Up to _MOST_PROVED parameters, the diagonal's answer still gets its proof.
+        if not affordable or (stop is not STALLED and (wide or size > _MOST_PROVED)):
             return stop
-        if problem.loss.is_squared:
+        if squared:
             return (yield from least_squares.by_gram(problem, None))
     try:
         guide = Guide(problem, last[0])
         steps = newton(guide, last[0], _tolerance(problem, tol, guide.sampled))
         return (yield from _tracking(steps, last))
     except Outgrown:
-        return (yield from quasi_newton(_landscape(problem, point, tol), last[0]))
+        return (yield from diagonal(math.inf))
 
 
 def optimum(problem: Problem) -> Point:
@@ -190,14 +215,13 @@ def optimum(problem: Problem) -> Point:
 
 
 def _by_gram(problem: Problem) -> bool:
-    most = _DENSE_FIRST if problem.penalty.smooth else MOST_WITHOUT_WORKING_SET
+    most = _MOST_PROVED if problem.penalty.smooth else MOST_WITHOUT_WORKING_SET
     return problem.loss.is_squared and problem.size <= most
 
 
 def solve(problem: Problem, start: np.ndarray | None, tol: float | None) -> Steps:
     """`start` is a theta for the shifted columns."""
-    wide = row_space.suits(problem)
-    if _by_gram(problem) and not wide:
+    if _by_gram(problem) and not row_space.suits(problem):
         if not problem.sample:
             return (
                 yield from least_squares.by_gram(
@@ -213,9 +237,4 @@ def solve(problem: Problem, start: np.ndarray | None, tol: float | None) -> Step
     else:
         point = first_point(problem, plain_start(problem) if start is None else start)
     yield point
-    if wide:
-        lifted = problem.evaluate(row_space.start(problem, optimum))
-        if lifted.cost < point.cost:
-            point = lifted
-            yield point
-    return (yield from descend(problem, point, tol, wide))
+    return (yield from descend(problem, point, tol))

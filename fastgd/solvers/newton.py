@@ -64,16 +64,18 @@ class _Descent:
         )
         self.secants, self.first_cost = Secants(10), abs(point.cost)
         self.separation = separation_scale(self.problem, point.cost)
-        self.last_gain = math.inf
+        self.last_gain, self.rounding = math.inf, 0.0
+        self.damped_at: Point | None = None
         #: For how many steps in a row the gain has not halved, and has fallen as on a tail.
         self.stuck = self.sliding = 0
 
     def allowed(self, share: float) -> float:
-        return share * abs(self.point.cost) + self.guide.metric.rounding(self.point.theta)
+        return share * abs(self.point.cost) + self.rounding
 
     def plan(self) -> tuple[np.ndarray, float]:
         """The Newton step and its gain, from a new metric if the old one has stopped serving."""
         guide, point = self.guide, self.point
+        self.rounding = guide.metric.rounding(point.theta)
         if guide.age:
             constant = self.problem.loss.is_squared
             renew = guide.wanted_damping != guide.damping and not constant
@@ -86,6 +88,7 @@ class _Descent:
                     return step, gain
                 guide.strikes += 1 if gain < 1e-3 * abs(point.cost) else 0.3
             guide.refresh(point)
+            self.rounding = guide.metric.rounding(point.theta)
         step, gain = guide.metric.step(point)
         if guide.sampled and (gain > 10 * abs(point.cost) or guide.incomplete(point)):
             guide.distrust(point)
@@ -146,11 +149,8 @@ class _Descent:
         self.guide.refresh(self.point)
         return True
 
-    damped_at: Point | None = None
-
     def move(self, step: np.ndarray, gain: float) -> Trial | None:
-        guide, point = self.guide, self.point
-        rounding = guide.metric.rounding(point.theta)
+        guide, point, rounding = self.guide, self.point, self.rounding
         if not gain > 0 or (self.stuck > 30 and gain < self.allowed(1e-13)):
             return None
         if not guide.age:

@@ -75,13 +75,21 @@ def _direction(
     return steepest, direction
 
 
+def _hopeless(falls: list[float], aim: float, budget: float) -> bool:
+    """Whether, at the present rate, `budget` steps will not bring the falls down to `aim`."""
+    steps = len(falls) - 1
+    if steps < 12 or budget == math.inf:
+        return False
+    before, lately = math.fsum(falls[-10:-5]), math.fsum(falls[-5:])
+    rate = min(1.0, lately / before) if before else 0.0
+    return steps >= budget or lately * rate ** ((budget - steps) / 5) > 1e3 * aim
+
+
 def quasi_newton(landscape: Landscape, point: Point, budget: float = math.inf) -> Steps:
-    """Descend from `point`, which is not yielded again. After `budget` steps it gives up."""
+    """Descend from `point`, which is not yielded again. It gives up if `budget` steps won't do."""
     secants, metric = Secants(30 if point.theta.size < 100_000 else 10), landscape.metric(point)
     falls, renew_at, mark = [0.0], 1, point  # the running total of J's fall, from its slopes
     for index in itertools.count():
-        if index >= budget:
-            break
         if landscape.changing and index == renew_at:
             metric, renew_at = landscape.metric(point), index + min(index + 1, 25)
         steepest, direction = _direction(landscape, metric, secants, point)
@@ -95,6 +103,8 @@ def quasi_newton(landscape: Landscape, point: Point, budget: float = math.inf) -
                 return stop
         elif recent > 1e3 * aim:
             mark = point
+        if _hopeless(falls, aim, budget):
+            break
         noise = 1e-13 * abs(point.cost) + 1e-6 * aim
         trial = _advance(landscape, point, steepest, direction, noise) if gain > 0 else None
         if trial is None or np.array_equal(trial.point.theta, point.theta):
