@@ -115,11 +115,7 @@ def fit(
         expand: For features that are made from one or two inputs: X then holds the inputs, and
             `expand(inputs)` gives the (rows, features).
     """
-    names = (
-        ["x", "x₂"]
-        if expand
-        else model.feature_names or ["x₁" if len(model.coef) > 1 else "x", "x₂"]
-    )
+    names = (not expand and model.feature_names) or ["x" if np.ndim(X) == 1 else "x₁", "x₂"]
     if expand:
         batch = make_batch(X, y, None, offset)
         batch = batch.take(_some(batch.rows, _MOST_POINTS))
@@ -290,7 +286,8 @@ def surface(
     )
     ax.plot_surface(*grid, costs, cmap="viridis", alpha=0.7, linewidth=0)
     ax.plot(*path.T, path_costs, ".-", color="C3", markersize=3, linewidth=1, zorder=10)
-    ax.set(xlabel=labels[0], ylabel=labels[1], zlabel="cost J")
+    ax.set(xlabel=labels[0], ylabel=labels[1])
+    ax.set_zlabel("cost J", labelpad=12)
     ax.set_box_aspect(None, zoom=0.88)  # or the labels fall off the figure
     return ax
 

@@ -114,6 +114,7 @@ LINES = CLEAN.splitlines(keepends=True)
         (CLEAN.replace(",", ", "), {}),
         (CLEAN.replace("\n", "\r\n"), {}),
         ("\ufeff" + CLEAN, {}),
+        (CLEAN.replace("\n", ",\n"), {}),
         ("House prices\n\n" + CLEAN, {}),
         ("House prices,,,\n,,,\n" + CLEAN, {}),
         ("".join([*LINES[:9], "\n", ",,,\n", *LINES[9:], "\n\n"]), {}),
@@ -123,7 +124,7 @@ LINES = CLEAN.splitlines(keepends=True)
         (CLEAN.replace("size", 'größe "m²"').encode("latin-1"), {"encoding": "latin-1"}),
         (CLEAN + "?,t000,1,2\n", {"na_values": ["?"], "missing": "drop"}),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_a_csv_as_people_save_it(tmp_path, temporary, content, options):
     path = tmp_path / 'it\'s a "file" [1]*.csv'

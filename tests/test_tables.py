@@ -157,3 +157,10 @@ def test_a_large_frame_is_sampled_and_split(frame):
     data = problem("logistic", rows=150_000)
     table = frame(dict(zip("abcd", data.X.T, strict=True)) | {"y": data.y})
     same_fit(fg.fit(table, "y", "logistic"), data.fit(), 1e-3)
+
+
+def test_a_target_of_numbers_as_text(frame):
+    table = frame(shop()[0] | {"sold": ["0", "1", "?"] * 100})
+    for loss in ("squared", "logistic"):
+        with pytest.raises(ValueError, match=r"'sold' should hold numbers.*'\?'"):
+            fg.fit(table, "sold", loss)

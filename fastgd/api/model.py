@@ -114,7 +114,9 @@ class Model:
         return Predictor(theta, None if self.shift is None else read_only(self.shift), finish)
 
     def _open(self, data: Chunk, options: dict[str, Any], stack: contextlib.ExitStack) -> Source:
-        source = open_data(data, options, stack, self.schema or BY_POSITION).source
+        source = open_data(
+            data, options, stack, self.schema or BY_POSITION, labels=self.loss.classifies
+        ).source
         return source.transformed(_needing_offset) if self.has_offset else source
 
     def _default_predictor(self) -> Predictor:

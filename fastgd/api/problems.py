@@ -12,6 +12,7 @@ from fastgd.data import targets
 from fastgd.data.batch import Batch
 from fastgd.data.open import Opened, open_data
 from fastgd.data.source import Chunk, Source
+from fastgd.data.tables import text
 from fastgd.data.tables.schema import Schema
 from fastgd.errors import BadRow
 from fastgd.losses.loss import Loss, as_loss
@@ -82,6 +83,8 @@ def _stated_classes(classes: Any) -> np.ndarray:
 def _found_classes(labels: set[Any], opened: Opened, fitting: bool) -> np.ndarray:
     if not fitting and labels <= {0, 1}:
         return np.array([0, 1])
+    if opened.schema and opened.schema.target:
+        text.refuse_marked_labels(opened.schema.target[0], labels)
     classes = targets.classes_of(labels, opened.source.size.rows)
     whole = opened.untyped and classes.dtype.kind == "f" and (classes % 1 == 0).all()
     return classes.astype(np.int64) if whole else classes
@@ -103,7 +106,9 @@ def pose(
     if stated is not None and not loss.classifies:
         raise ValueError(f'classes= is for loss="logistic", not for {loss!r}')
     penalised = bool(np.count_nonzero(l1) or np.count_nonzero(l2))
-    opened = open_data(data, options, stack, drop_first=intercept and not penalised)
+    opened = open_data(
+        data, options, stack, drop_first=intercept and not penalised, labels=loss.classifies
+    )
     source = opened.source
     if watch:
         watch(source)

@@ -79,7 +79,8 @@ class Csv:
         ):
             raise ValueError(
                 f"{self._path!r} is not a delimited table: no comma, semicolon, tab or bar divides "
-                "its lines into equal columns. State its separator=, or save it as CSV or Parquet."
+                "all its lines into equal columns. Remove any stray line, state its separator=, or "
+                "save it as CSV or Parquet."
             )
         if skip and not has_header and "skip_rows" not in self._stated:
             raise ValueError(
@@ -88,6 +89,10 @@ class Csv:
             )
         if has_header:  # DuckDB would rename them
             refuse_duplicates(cells)
+        if has_header and len(first) > 1 and not first[-1] and columns[-1]["type"] == "VARCHAR":
+            last = quoted(columns[-1]["name"])
+            (filled,) = self._query(f"FROM read_csv(<file>) SELECT count({last})").fetchone()
+            columns = columns if filled else columns[:-1]  # each line only ends in a separator
         return {column["name"]: column["type"] for column in columns}
 
     def to_parquet(self, target: str, as_text: Sequence[str]) -> None:

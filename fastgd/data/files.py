@@ -55,7 +55,10 @@ def _explained(error: Exception, path: str) -> ValueError:
     elif path.endswith("Parquet"):
         remedy = ""
     else:
-        remedy = "It must be a delimited table: state its separator=, encoding= or skip_rows=."
+        remedy = (
+            "It must be a delimited table, with one kind of line end and the same columns in each "
+            "line. You can state its separator=, encoding= or skip_rows=."
+        )
     return ValueError(f"cannot read {path}: {' '.join(lines[:4])} {remedy}".strip())
 
 

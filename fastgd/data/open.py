@@ -117,10 +117,12 @@ def open_data(
     stack: contextlib.ExitStack,
     known: Schema | None = None,
     drop_first: bool = False,
+    labels: bool = False,
 ) -> Opened:
     """Open X with its y, weights and offset, for as long as `stack` lasts.
 
     A table's features are those of `known`, or else are worked out from the table and `options`.
+    Its target may be text only if it holds `labels`.
     """
     X = data.X
     if type(X) is np.ndarray and not options and not any(map(_is_name, data)):
@@ -170,7 +172,7 @@ def open_data(
         schema = apply_schema(known, roles, options)
     else:
         schema = infer_schema(Frame(prototype), read, roles, options)
-    source = read(schema.columns).transformed(functools.partial(table_batch, schema))
+    source = read(schema.columns).transformed(functools.partial(table_batch, schema, labels))
     return Opened(source, schema, bool(files and files.untyped))
 
 

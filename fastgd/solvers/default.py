@@ -1,5 +1,6 @@
 """The default solver: it picks the method that reaches the optimum in the fewest passes."""
 
+import collections
 import contextlib
 import itertools
 import math
@@ -85,6 +86,10 @@ def _tolerance(problem: Problem, tol: float | None, sampled: bool) -> Tolerance:
     return Tolerance(1e-18 if problem.loss.is_squared else aim, _PROMISED)
 
 
+def _last(start: Point, steps: Steps) -> Point:
+    return collections.deque(itertools.islice(itertools.chain([start], steps), MAX_STEPS), 1)[0]
+
+
 def _sample_start(problem: Problem, tol: float | None) -> Point:
     """The sample's own optimum, unless that is no better than having no coefficients."""
     assert problem.sample is not None
@@ -93,9 +98,7 @@ def _sample_start(problem: Problem, tol: float | None) -> Point:
     if not math.isfinite(point.cost + point.gradient.sum()):
         return first_point(problem, plain)
     if problem.sample.rows == problem.source.size.rows:  # a short stream, now all in memory
-        steps = itertools.chain([point], descend(rows, point, tol))
-        *_, last = itertools.islice(steps, MAX_STEPS)
-        return first_point(problem, last.theta)
+        return first_point(problem, _last(point, descend(rows, point, tol)).theta)
     size, count = coupled_size(problem), problem.sample.rows
     if 96 <= size <= count / 30:  # even the sample's Hessian is dear
         part = rows.source.survey(count // 3, False).sample
@@ -170,6 +173,14 @@ def _affords_dense(problem: Problem) -> bool:
     return size <= MOST_DENSE or size**2 <= min(2 * cells, (2 * MOST_DENSE) ** 2)
 
 
+def _by_hessian(problem: Problem) -> Point:
+    """The optimum, with no try at a diagonal."""
+    if problem.loss.is_squared:
+        return run_quietly(least_squares.by_gram(problem, None), MAX_STEPS).point
+    point = first_point(problem, plain_start(problem))
+    return _last(point, newton(Guide(problem, point), point, Tolerance(1e-14, _PROMISED)))
+
+
 def descend(problem: Problem, point: Point, tol: float | None) -> Steps:
     """From `point`, which is not yielded again, to the optimum.
 
@@ -185,14 +196,14 @@ def descend(problem: Problem, point: Point, tol: float | None) -> Steps:
     dear = size > _DIAGONAL_FIRST and problem.source.in_memory and not (problem.sample or squared)
     if problem.penalty.smooth and (wide or dear or size > _MOST_PROVED):
         affordable = _affords_dense(problem)
-        budget = 30 + min(size, problem.source.size.rows) / 10
+        budget = 30 + min(size, problem.source.size.rows) / (4 if wide else 8)
         stop = (
             STALLED
             if wide and squared
             else (yield from diagonal(budget if affordable or wide else math.inf))
         )
         if wide and stop is STALLED:
-            lifted = problem.evaluate(row_space.start(problem, optimum))
+            lifted = problem.evaluate(row_space.start(problem, _by_hessian))
             if lifted.cost < last[0].cost:
                 last[0] = lifted
                 yield lifted

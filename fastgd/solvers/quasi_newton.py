@@ -78,7 +78,7 @@ def _direction(
 def _hopeless(falls: list[float], aim: float, budget: float) -> bool:
     """Whether, at the present rate, `budget` steps will not bring the falls down to `aim`."""
     steps = len(falls) - 1
-    if steps < 12 or budget == math.inf:
+    if steps < max(12, budget / 6):
         return False
     before, lately = math.fsum(falls[-10:-5]), math.fsum(falls[-5:])
     rate = min(1.0, lately / before) if before else 0.0

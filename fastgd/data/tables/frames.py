@@ -62,7 +62,7 @@ class Frame:
                 return plain
         series = self.column(name, role)
         if not is_number(series.dtype):
-            return _text_as_numbers(name, series)
+            return _text_as_numbers(name, series, role)
         native = series.to_native()
         chunks = (
             native.get_chunks() if hasattr(native, "n_chunks") else getattr(native, "chunks", ())
@@ -102,12 +102,13 @@ def _looked_up(series: Any, table: dict[Any, Any], absent: Any, dtype: Any) -> n
     return np.asarray(found.fill_null(absent).to_numpy())
 
 
-def _text_as_numbers(name: str, series: Any) -> np.ndarray:
+def _text_as_numbers(name: str, series: Any, role: str) -> np.ndarray:
     """Text may stand for numbers only if it is true, false or empty."""
     series = _as_text(series)
     found = [value for value in series.drop_nulls().unique().to_list() if value]
     if not text.is_truth(found):
-        raise text.number_as_text(name, sorted(found))
+        hint = '; for labels, use loss="logistic".' * (role == "target")
+        raise ValueError(f"{text.number_as_text(name, sorted(found))}{hint}")
     truth = {value: text.TRUTH[value.casefold()] for value in found}
     return _looked_up(series, truth, np.nan, nw.Float64)
 
@@ -142,11 +143,14 @@ def _gaps(values: np.ndarray) -> np.ndarray:
     return np.asarray(gaps.any(axis=1) if gaps.ndim > 1 else gaps)
 
 
-def _roles(schema: Schema, frame: Frame, chunk: Chunk) -> list[Any]:
+def _roles(schema: Schema, frame: Frame, chunk: Chunk, labels: bool = True) -> list[Any]:
     """y, weights and offset, from the columns that the schema names or else from the chunk."""
     y, weights, offset = chunk[1:]
     if schema.target:
-        targets = [frame.target(name) for name in schema.target]
+        targets = [
+            frame.target(name) if labels else frame.numbers(name, "target")[:]
+            for name in schema.target
+        ]
         y = targets[0] if len(targets) == 1 else np.column_stack(targets)
     if schema.weights:
         weights = frame.numbers(schema.weights, "weights column")[:]
@@ -200,11 +204,11 @@ def _as_one_array(columns: list[Any]) -> Matrix | None:
     return DenseMatrix(np.lib.stride_tricks.as_strided(first, shape, strides, writeable=False))
 
 
-def table_batch(schema: Schema, chunk: Chunk) -> Batch:
-    """A table's rows as a batch."""
+def table_batch(schema: Schema, labels: bool, chunk: Chunk) -> Batch:
+    """A table's rows as a batch. Its target has to be numeric unless it holds `labels`."""
     frame = Frame(chunk.X)
     numeric = [frame.numbers(name) for name in schema.numeric]
-    roles, codes = _roles(schema, frame, chunk), []
+    roles, codes = _roles(schema, frame, chunk, labels), []
     dropping = schema.missing == "drop"
     gaps = _incomplete(frame.rows, numeric + roles if dropping else [])
     coded = {name: _codes(frame.column(name), levels) for name, levels in schema.levels.items()}

@@ -82,18 +82,22 @@ def date_error(column: str) -> ValueError:
     )
 
 
-def refuse_numbers(column: str, counts: Counter[str], otherwise: str) -> None:
-    common = [pair for pair in counts.most_common(_EXAMINED) if pair[0].casefold() not in _MARKERS]
-    if _mostly(_NUMBER, common) and not _mostly(_DATE, common):
-        raise ValueError(f"{number_as_text(column, sorted(counts))}; {otherwise}.")
+def refuse_marked_labels(column: str, labels: set[Any]) -> None:
+    """Raise if numeric labels are text only because of a mark for missing ones, such as "?"."""
+    texts = sorted(label for label in labels if isinstance(label, str))
+    unmarked = [label for label in texts if label.casefold() not in _MARKERS]
+    if 2 <= len(unmarked) < len(texts) and all(map(_is_plain, unmarked)):
+        raise ValueError(f"{number_as_text(column, texts)}; if it is a class, state the classes=.")
 
 
 def refuse_non_categories(column: str, counts: Counter[str]) -> None:
     """Raise unless the text column's values, with these counts, look like categories."""
     as_levels = f"if these are categories, use categorical=[{column!r}]"
-    refuse_numbers(column, counts, as_levels)
-    if _mostly(_DATE, counts.most_common(_EXAMINED)):
+    common = [pair for pair in counts.most_common(_EXAMINED) if pair[0].casefold() not in _MARKERS]
+    if _mostly(_DATE, common):
         raise date_error(column)
+    if _mostly(_NUMBER, common):
+        raise ValueError(f"{number_as_text(column, sorted(counts))}; {as_levels}.")
     levels, rows = len(counts), counts.total()
     if (levels > 50 and levels > rows / 2) or (levels >= 8 and levels >= 0.9 * rows):
         raise ValueError(
