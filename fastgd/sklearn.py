@@ -38,6 +38,10 @@ __all__ = [
 ]
 
 
+def _is_numeric_array(values: Any) -> bool:
+    return type(values) is np.ndarray and values.dtype.kind in "biuf" and values.size > 0
+
+
 def _is_numeric_frame(X: Any) -> bool:
     if not is_frame(X) or 0 in X.shape:
         return False
@@ -61,7 +65,7 @@ class _Translation:
         return tags
 
     def _features(self, X: Any, reset: bool) -> Any:
-        if _is_numeric_frame(X):
+        if (_is_numeric_array(X) and X.ndim == 2) or _is_numeric_frame(X):
             return validate_data(self, X, reset=reset, skip_check_array=True)
         return validate_data(self, X, reset=reset, accept_sparse=True, ensure_all_finite=False)
 
@@ -72,9 +76,10 @@ class _Translation:
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
         X = self._features(X, reset=True)
-        y = check_array(
-            y, ensure_2d=False, dtype=None if labels else "numeric", ensure_all_finite=False
-        )
+        if not (_is_numeric_array(y) and y.ndim in (1, 2)):
+            y = check_array(
+                y, ensure_2d=False, dtype=None if labels else "numeric", ensure_all_finite=False
+            )
         if weights is not None:
             weights = (
                 np.full(len(y), weights, float) if np.isscalar(weights) else np.asarray(weights)
@@ -83,7 +88,7 @@ class _Translation:
                 raise ValueError(
                     f"sample_weight has shape {weights.shape}, but y has {len(y)} rows"
                 )
-        return Chunk(X, column_or_1d(y, warn=True) if one_target else y, weights)
+        return Chunk(X, column_or_1d(y, warn=True) if one_target and y.ndim > 1 else y, weights)
 
     def _start(self, data: Chunk) -> np.ndarray | None:
         """The last fit's theta, if `warm_start` asks for it and it suits the data."""

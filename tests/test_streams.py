@@ -79,9 +79,11 @@ def test_chunks_of_frames():
     same_fit(fg.fit(fg.Chunks([table[:90], table[90:]]), "price"), fg.fit(table, "price"))
 
 
-@pytest.fixture
-def temporary(tmp_path, monkeypatch):
+@pytest.fixture(params=["in memory", "streamed"])
+def temporary(request, tmp_path, monkeypatch):
     """The folder for temporary files, which has to end up empty."""
+    if request.param == "streamed":
+        monkeypatch.setattr("fastgd.data.files._KEPT_BYTES", 0)
     (folder := tmp_path / "temporary").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
     yield folder

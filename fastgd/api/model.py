@@ -152,7 +152,7 @@ class Model:
         with contextlib.ExitStack() as stack:
             source = self._open(Chunk(X, offset=offset), table, stack)
             if not hasattr(source, "each"):
-                raise TypeError("predict_batches is for files and Chunks: use predict")
+                raise TypeError("predict_batches is not for Dask, whose predict is lazy already")
             yield from source.each(predictor)
 
     def _probability_predictor(self) -> Predictor:

@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from fastgd.data.csv import CSV_OPTIONS, Csv, batch_rows, quoted
-from fastgd.data.source import Chunk, Source
+from fastgd.data.source import Chunk, Memory, Source
 from fastgd.data.stream import Stream
 from fastgd.data.tables.schema import Names, refuse_duplicates
 from fastgd.errors import import_extra
 from fastgd.runtime.threads import thread_count
 
-#: A table of up to this size, on disk and in cells, stays in memory after its first pass.
-_KEPT_BYTES, _KEPT_CELLS = 128 << 20, 16 << 20
+#: A table of up to this size, on disk and in cells, is read into memory.
+_KEPT_BYTES, _KEPT_CELLS = 64 << 20, 8 << 20
 
 
 def matching_paths(pattern: Any) -> list[str]:
@@ -138,21 +138,19 @@ class Files:
             list(map(glob.escape, self._paths)), union_by_name=True, hive_partitioning=False
         )
 
-    def _batches(self, columns: list[str], kept: list[Chunk]) -> Iterator[Chunk]:
-        if kept:
-            yield from kept
-            return
-        seen, cells, keeping = [], 0, sum(map(os.path.getsize, self._paths)) <= _KEPT_BYTES
+    def _batches(self, columns: str, count: int) -> Iterator[Chunk]:
         with self._reading(), contextlib.ExitStack() as stack:
-            result = self._table(_cursor(stack)).project(", ".join(map(quoted, columns)))
-            for batch in result.to_arrow_reader(batch_rows(len(columns))):
-                cells += batch.num_rows * len(columns)
-                seen = [*seen, Chunk(batch)] if keeping and cells <= _KEPT_CELLS else []
-                yield Chunk(batch)
-        kept.extend(seen)
+            result = self._table(_cursor(stack)).project(columns)
+            yield from map(Chunk, result.to_arrow_reader(batch_rows(count)))
 
     def read(self, columns: list[str]) -> Source:
-        """The rows of some columns."""
+        """The rows of some columns: in memory if they are few, and otherwise as a stream."""
         names = Names(self.prototype.column_names)
         found = names.find_all(columns, "feature") or names.all[:1]
-        return Stream(functools.partial(self._batches, found, []))
+        listed, most = ", ".join(map(quoted, found)), _KEPT_CELLS // len(found)
+        if sum(map(os.path.getsize, self._paths)) <= _KEPT_BYTES:
+            with self._reading():
+                table = self._table(self._database).project(listed).limit(most).to_arrow_table()
+            if len(table) < most:
+                return Memory(Chunk(table))
+        return Stream(functools.partial(self._batches, listed, len(found)))

@@ -4,7 +4,7 @@ import abc
 import copy
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -146,7 +146,11 @@ class Memory(Source):
         refuse_empty(self.size)
         return self.piece
 
+    def each(self, task: Callable[[Any], Result]) -> Iterator[Result]:
+        yield task(self.piece)
+
     def reduce(self, task: Callable[[Any], Result], merge: Merge[Result]) -> Result:
+        refuse_empty(self.size)
         self.meter.passes += 1
         result = task(self.piece)
         self.meter.read(self.size.rows)

@@ -15,9 +15,30 @@ from fastgd.kernels.cholesky import pivoted_root, substitute
 EPSILON = float(np.finfo(float).eps)
 #: A pivot with less of its variable left than this has fewer than five good digits.
 _TRUSTED = 1e-10
-_LAPACK_SIZE = 900
+_LAPACK_SIZE = 700
 #: Directions V, one in each row, to V @ H and V @ H @ V.T.
 Probe = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+def _unpivoted(A: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray, float] | None:
+    """A root, its order and its `weakest`, for a large A that is plainly well conditioned."""
+    from scipy.linalg import lapack
+
+    unit = np.sqrt(scale)
+    lower, failed = lapack.dpotrf(_scaled(A, unit).T, lower=True, overwrite_a=True)
+    # With the norm given as 1, this estimates the smallest eigenvalue, and tends to err low.
+    weakest = 0.0 if failed else float(lapack.dpocon(lower, 1.0, "L")[0])
+    return (
+        (np.multiply(lower.T, unit, out=lower.T), np.arange(len(A)), weakest)
+        if weakest > 1e-5
+        else None
+    )
+
+
+def _scaled(A: np.ndarray, unit: np.ndarray) -> np.ndarray:
+    scaled = A / unit
+    scaled /= unit[:, None]
+    return np.asarray(scaled)
 
 
 def _cholesky(A: np.ndarray, scale: np.ndarray, least: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -27,9 +48,7 @@ def _cholesky(A: np.ndarray, scale: np.ndarray, least: Any) -> tuple[np.ndarray,
     from scipy.linalg import lapack
 
     unit = np.sqrt(scale)
-    scaled = A / unit
-    scaled /= unit[:, None]
-    lower, pivots, rank, _ = lapack.dpstrf(scaled.T, least, lower=True, overwrite_a=True)
+    lower, pivots, rank, _ = lapack.dpstrf(_scaled(A, unit).T, least, lower=True, overwrite_a=True)
     root = np.triu(lower.T[:rank]).take(np.argsort(pivots), axis=1)
     root *= unit
     return root, pivots[:rank].astype(np.intp) - 1
@@ -48,10 +67,12 @@ class Factor:
         least = _TRUSTED
         if sizes is not None:  # far off centre, a column's own rounding may be all that is left
             least = min(max(least, 16 * ((self._rounding**2 / scale) * self.varies).max()), 1e-4)
-        self.root, self.order = _cholesky(H, scale, least)
+        plain = _unpivoted(H, scale) if len(H) >= _LAPACK_SIZE and least < 1e-5 else None
+        self.root, self.order = plain[:2] if plain else _cholesky(H, scale, least)
         last = self.order[-1] if len(self.order) else None
         #: The least share of a variable that no other explains: about 1 / the condition number.
         self.weakest = 1.0 if last is None else float(self.root[-1, last] ** 2 / scale[last])
+        self.weakest = min(1.0, plain[2]) if plain else self.weakest
         #: About the relative error of a solution.
         self.error = 64 * EPSILON / self.weakest
         #: Directions that change no score, one in each row.

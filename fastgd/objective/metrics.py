@@ -176,6 +176,13 @@ class DiagonalMetric:
         step[:, 0] -= np.einsum("kj,kj->k", step, np.broadcast_to(self.centres, step.shape))
         return step
 
+    def most_gap(self, steepest: np.ndarray, l2: np.ndarray) -> float:
+        """A bound on the gap in J, from the curvature that l2 gives every coefficient."""
+        centred = (steepest - self.centres * steepest[:, :1])[:, 1:]
+        return 0.5 * inner(centred, centred / l2[1:]) + float(
+            (steepest[:, 0] ** 2 * self.scales[:, 0]).sum()
+        )
+
 
 class BlockMetric:
     """A whole Hessian for each output, without the terms between outputs."""

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import itertools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +14,8 @@ from fastgd.objective.metrics import MOST_DENSE, BlockMetric, DiagonalMetric, co
 from fastgd.objective.problem import Point, Problem
 from fastgd.objective.quadratic import target_centres
 from fastgd.solvers import least_squares, row_space
-from fastgd.solvers.driver import CONVERGED, STALLED, Steps, Stop, run_quietly
-from fastgd.solvers.guide import MOST_WITHOUT_WORKING_SET, Guide, Outgrown
+from fastgd.solvers.driver import CONVERGED, PLAUSIBLE, STALLED, Steps, Stop, run_quietly
+from fastgd.solvers.guide import Guide, Outgrown, needs_working_set
 from fastgd.solvers.newton import INVISIBLE, KEPT, Tolerance, approach, newton, separation_scale
 from fastgd.solvers.quasi_newton import Landscape, quasi_newton
 
@@ -143,17 +144,23 @@ def _landscape(problem: Problem, first: Point, tol: float | None) -> Landscape:
 
     def verdict(earlier: Point, point: Point, gain: float) -> Stop | None:
         if not separation:
-            return CONVERGED
+            return PLAUSIBLE
         step = -metric(point).solve(problem.penalty.steepest(point.theta, point.gradient))
         left, kept = problem.retention(earlier.theta, point.theta, point.theta + step)
         if min(left, kept) >= KEPT / 2 and point.cost > 100 * INVISIBLE * separation:
-            return CONVERGED
+            return PLAUSIBLE
         if gain > 10 * INVISIBLE * max(abs(point.cost), separation):
             return None
         return Stop("separation", point.theta - earlier.theta + step)
 
+    def proved(point: Point, steepest: np.ndarray, own: Any) -> bool:
+        bounded = isinstance(own, DiagonalMetric) and problem.penalty.l2[1:].all()
+        return bool(
+            bounded and own.most_gap(steepest, problem.penalty.l2) <= 15 * allowed(point)[0]
+        )
+
     penalty = None if problem.penalty.smooth else problem.penalty
-    return Landscape(problem.evaluate, metric, allowed, verdict, penalty, changing=not squared)
+    return Landscape(problem.evaluate, metric, allowed, verdict, penalty, not squared, proved)
 
 
 def _tracking(steps: Steps, last: list[Point]) -> Steps:
@@ -171,6 +178,20 @@ def _affords_dense(problem: Problem) -> bool:
     size, rows = coupled_size(problem), problem.source.size.rows
     cells = 0 if problem.head is None or problem.head[0].X.is_sparse else rows * problem.size
     return size <= MOST_DENSE or size**2 <= min(2 * cells, (2 * MOST_DENSE) ** 2)
+
+
+def _diagonal_first(problem: Problem) -> bool:
+    size, rows = coupled_size(problem), problem.source.size.rows
+    sparse = problem.head is not None and problem.head[0].X.is_sparse
+    if problem.loss.is_squared and not sparse:  # a dense Gram pass is hard to beat
+        return size > MOST_DENSE or (size > _MOST_PROVED and rows > 30 * size)
+    if size > _MOST_PROVED:
+        return True
+    # Of many optima, the diagonal would not find the squared loss's smallest.
+    unique = not problem.loss.is_squared or problem.penalty.l2[1:].all()
+    return bool(
+        size > _DIAGONAL_FIRST and unique and problem.source.in_memory and not problem.sample
+    )
 
 
 def _by_hessian(problem: Problem) -> Point:
@@ -193,10 +214,9 @@ def descend(problem: Problem, point: Point, tol: float | None) -> Steps:
     def diagonal(budget: float) -> Steps:
         return _tracking(quasi_newton(_landscape(problem, point, tol), last[0], budget), last)
 
-    dear = size > _DIAGONAL_FIRST and problem.source.in_memory and not (problem.sample or squared)
-    if problem.penalty.smooth and (wide or dear or size > _MOST_PROVED):
+    if problem.penalty.smooth and (wide or _diagonal_first(problem)):
         affordable = _affords_dense(problem)
-        budget = 30 + min(size, problem.source.size.rows) / (4 if wide else 8)
+        budget = 30 + min(size, problem.source.size.rows) / (4 if wide else 30 if squared else 8)
         stop = (
             STALLED
             if wide and squared
@@ -209,7 +229,11 @@ def descend(problem: Problem, point: Point, tol: float | None) -> Steps:
                 yield lifted
             stop = yield from diagonal(budget if affordable else math.inf)
         # Up to _MOST_PROVED parameters, the diagonal's answer still gets its proof.
-        if not affordable or (stop is not STALLED and (wide or size > _MOST_PROVED)):
+        if (
+            stop is CONVERGED
+            or not affordable
+            or (stop is not STALLED and (wide or size > _MOST_PROVED))
+        ):
             return stop
         if squared:
             return (yield from least_squares.by_gram(problem, None))
@@ -226,13 +250,14 @@ def optimum(problem: Problem) -> Point:
 
 
 def _by_gram(problem: Problem) -> bool:
-    most = _MOST_PROVED if problem.penalty.smooth else MOST_WITHOUT_WORKING_SET
-    return problem.loss.is_squared and problem.size <= most
+    if not problem.loss.is_squared or row_space.suits(problem):
+        return False
+    return not (_diagonal_first(problem) if problem.penalty.smooth else needs_working_set(problem))
 
 
 def solve(problem: Problem, start: np.ndarray | None, tol: float | None) -> Steps:
     """`start` is a theta for the shifted columns."""
-    if _by_gram(problem) and not row_space.suits(problem):
+    if _by_gram(problem):
         if not problem.sample:
             return (
                 yield from least_squares.by_gram(

@@ -19,6 +19,8 @@ class Stop(NamedTuple):
 
 
 CONVERGED, STALLED = Stop("converged"), Stop("stalled")
+#: Converged by an estimate of the gap, where no bound is to be had.
+PLAUSIBLE = Stop("converged")
 #: A method yields its start and then the point after each step, and returns why it ended.
 Steps = Generator[Point, None, Stop]
 

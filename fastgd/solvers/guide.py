@@ -12,8 +12,7 @@ from fastgd.objective.metrics import DenseMetric, DiagonalMetric, coupled_size
 from fastgd.objective.problem import Point, Problem
 
 LEAST_DAMPING = 1e-7
-#: A Hessian on more entries than this is restricted to those that l1 leaves in play.
-MOST_WITHOUT_WORKING_SET, _MOST_IN_WORKING_SET = 600, 2048
+_MOST_IN_WORKING_SET = 2048
 #: From this size on, float32 halves the time of a sample's Hessian; and the least pivot it serves.
 _FLOAT32_SIZE, FLOAT32_WEAKEST = 24, 1e-4
 
@@ -26,6 +25,19 @@ def suits_float32(problem: Problem) -> bool:
     return problem.size >= _FLOAT32_SIZE and not (problem.head and problem.head[0].X.is_sparse)
 
 
+def needs_working_set(problem: Problem) -> bool:
+    """Whether to restrict the Hessian to the columns that l1 or bounds leave in play."""
+    if problem.penalty.smooth or problem.size <= 32:
+        return False
+    # That takes more passes, which only a sample, a stream or a single Gram pass is worth saving.
+    saving = (
+        problem.sample
+        or not problem.source.in_memory
+        or (problem.loss.is_squared and problem.source.size.rows > 4 * problem.size)
+    )
+    return coupled_size(problem) > (600 if saving else 128)
+
+
 class Guide:
     def __init__(
         self, problem: Problem, point: Point, rough: bool = False, damping: float = LEAST_DAMPING
@@ -36,9 +48,7 @@ class Guide:
         self.share = 1.0
         self.damping = self.wanted_damping = damping
         self.strikes, self.age = 0.0, 0
-        self.narrowed = not problem.penalty.smooth and (
-            problem.size > 32 and coupled_size(problem) > MOST_WITHOUT_WORKING_SET
-        )
+        self.narrowed = needs_working_set(problem)
         self.columns: np.ndarray | None = None
         self._scales = DiagonalMetric(problem, point.theta, 1.0).scales if self.narrowed else None
         if problem.sample and not self.narrowed:
@@ -68,7 +78,10 @@ class Guide:
         urgency[in_play] = np.inf
         used = int(in_play.sum())
         most = _MOST_IN_WORKING_SET // coupled_size(self.problem, 1)
-        count = min(max(2 * used, 128), int((urgency > 0).sum()))
+        count = min(
+            max(2 * used, min(128, 8 + self.problem.source.size.rows // 8)),
+            int((urgency > 0).sum()),
+        )
         if count > most and used > 0.8 * most:
             raise Outgrown
         return np.sort(np.argsort(-urgency, kind="stable")[: min(count, most)])

@@ -13,7 +13,7 @@ from fastgd.solvers.driver import CONVERGED, STALLED, Steps
 from fastgd.solvers.guide import FLOAT32_WEAKEST
 
 #: Up to this many cells, every last digit costs less than the call itself.
-_SMALL_CELLS = 20_000
+_SMALL_CELLS = 5000
 #: With no pivot below this, the Gram matrix alone gives about ten digits of each coefficient.
 _WELL_CONDITIONED = 1e-5
 #: The proven error of predictions, relative to y's spread, at which sampled descent stops.

@@ -13,7 +13,7 @@ import numpy as np
 from fastgd.objective.penalty import Penalty
 from fastgd.objective.problem import Point
 from fastgd.objective.vectors import inner
-from fastgd.solvers.driver import CONVERGED, STALLED, Steps, Stop
+from fastgd.solvers.driver import CONVERGED, PLAUSIBLE, STALLED, Steps, Stop
 from fastgd.solvers.line_search import Trial, search
 from fastgd.solvers.secants import Secants
 
@@ -27,10 +27,12 @@ class Landscape(NamedTuple):
     #: The gaps, at a point, to stop at and to be content with.
     allowed: Callable[[Point], tuple[float, float]]
     #: Asked when J has stopped falling between two points: why to stop, or None to go on.
-    verdict: Callable[[Point, Point, float], Stop | None] = lambda *_: CONVERGED
+    verdict: Callable[[Point, Point, float], Stop | None] = lambda *_: PLAUSIBLE
     penalty: Penalty | None = None
     #: Whether the metric changes with theta.
     changing: bool = False
+    #: Whether a point, with its smallest subgradient and the metric, is certainly close enough.
+    proved: Callable[[Point, np.ndarray, Any], bool] = lambda *_: False
 
 
 def _advance(
@@ -95,6 +97,8 @@ def quasi_newton(landscape: Landscape, point: Point, budget: float = math.inf) -
         steepest, direction = _direction(landscape, metric, secants, point)
         gain = -0.5 * inner(steepest, direction)
         aim, enough = landscape.allowed(point)
+        if gain <= 20 * aim and landscape.proved(point, steepest, metric):
+            return CONVERGED
         # The gap is judged by what the last quarter of the steps achieved, since one step's gain
         # says little when the metric is poor.
         recent = math.fsum(falls[-max(3, index // 4) :]) if index else 1e6 * gain
@@ -109,7 +113,7 @@ def quasi_newton(landscape: Landscape, point: Point, budget: float = math.inf) -
         trial = _advance(landscape, point, steepest, direction, noise) if gain > 0 else None
         if trial is None or np.array_equal(trial.point.theta, point.theta):
             if gain <= enough and gain >= 0:
-                return landscape.verdict(mark, point, 0.0) or CONVERGED
+                return landscape.verdict(mark, point, 0.0) or PLAUSIBLE
             if not secants:
                 break
             secants.clear()
