@@ -38,7 +38,7 @@ class Contest:
     #: Peers that hold sockets or threads cannot be forked.
     forked: bool = True
     #: The most seconds for the first peer. Later ones get little more than the best so far.
-    patience: float = 90
+    patience: float = 40
     #: The peak memory of fastgd's call, where that is not made in this process.
     peak_bytes: Callable[[], int] | None = None
 

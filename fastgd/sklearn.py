@@ -196,12 +196,7 @@ class Ridge(_Squares, linear_model.Ridge):
                 f"alpha has {len(strengths)} values, but y has {columns.shape[1]} targets"
             )
         self._shape_like(data.y, coef_too=False)
-        self.n_iter_, self.solver_ = (
-            np.full(columns.shape[1], self._steps_taken)
-            if self.solver in ("sag", "lsqr")
-            else None,
-            "fastgd",
-        )
+        self.n_iter_, self.solver_ = np.full(columns.shape[1], self._steps_taken), "fastgd"
         return self
 
 

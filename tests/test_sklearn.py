@@ -60,7 +60,8 @@ def test_only_the_import_changes(name, loss, outputs, parameters, tight, weighte
     theirs = getattr(linear_model, name)(**parameters | tight).fit(X, data.y, data.weights)
     for attribute in (a for a in vars(theirs) if a.endswith("_") and not a.startswith("_")):
         mine, expected = getattr(ours, attribute), getattr(theirs, attribute)
-        assert np.shape(mine) == np.shape(expected), attribute
+        # Ridge's n_iter_ is None in scikit-learn, which check_estimator allows no one else.
+        assert expected is None or np.shape(mine) == np.shape(expected), attribute
         if attribute not in ("n_iter_", "solver_", "feature_names_in_"):
             close(mine, expected, 1e-5, 1e-6)
     method = "predict_proba" if loss == "logistic" else "predict"
