@@ -121,13 +121,17 @@ class Heat:
 
     def __init__(self, contest, stack):
         self.contest, self.reads, self.notes, self.entrants = contest, [], {}, {}
-        if fault := (contest.check_ours or contest.check)(contest.ours()):
+        began, answer = time.perf_counter(), contest.ours()
+        self.seconds = time.perf_counter() - began
+        if fault := (contest.check_ours or contest.check)(answer):
             raise AssertionError(f"fastgd's answer is wrong: {fault}")
+        del answer
         time.sleep(0.12)  # the check may have woken BLAS's threads
-        tracemalloc.start()
-        self.seconds = _repeated(contest.ours, 1)
-        self.peak_bytes = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
+        if not contest.peak_bytes:
+            tracemalloc.start()
+            self.seconds = _repeated(contest.ours, 1)
+            self.peak_bytes = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
         if self.seconds < _SLOW_SECONDS:
             self.seconds = _repeated(contest.ours, 3)
         self.patience = contest.patience
@@ -162,7 +166,7 @@ class Heat:
                 return
 
     def rounds(self, usual):
-        return usual if self.seconds < _SLOW_SECONDS else 3
+        return usual if self.seconds < _SLOW_SECONDS else 3 if self.seconds < 4 else 1
 
     def before_turn(self):
         for peer in self.entrants.values():

@@ -68,7 +68,7 @@ def _race_row(race):
         _number(race["ratio"], "{:.2f}×"),
         _number(race["gb_per_s"], "{:.0f} GB/s") + _number(race["share_of_bandwidth"], " ({:.0%})")
         or _number(race["gflop_per_s"], "{:.0f} GFLOP/s"),
-        f"{race['peak_mb']:.0f}",
+        f"{race['peak_mb']:.0f}" if race["peak_mb"] else "",
         "; ".join(f"{name}: {note}" for name, note in race["others"].items()),
     ]
 

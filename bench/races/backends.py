@@ -126,7 +126,7 @@ def _cold_start(name, _):
         with tempfile.TemporaryDirectory() as empty:
             return _python(code, FASTGD_CACHE_DIR=empty)
 
-    return Contest(ours, {}, close_to(_python(code), 0))
+    return Contest(ours, {}, close_to(_python(code), 0), peak_bytes=int)
 
 
 def races(full):

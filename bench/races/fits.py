@@ -3,6 +3,7 @@
 import functools
 
 import numpy as np
+import psutil
 
 import fastgd as fg
 from bench import peers
@@ -22,6 +23,8 @@ CLASSES = Goal("Ten classes", least=5)
 SPARSE = Goal("Sparse logistic fit", least=5)
 SGD = Goal("SGD to within 1%", least=5)
 MEMORY = Goal("Extra memory at 10,000,000 × 50", most_mb=64)
+
+LEAK = Goal("Growth of memory over 10,000 fits", most_mb=2)
 
 SHAPES = ((5_000_000, 4), (1_000_000, 50), (100_000, 500))
 KINDS = ("independent", "raw")
@@ -82,6 +85,18 @@ def _memory(loss, _):
     return fit_contest(data, data.fit, {})
 
 
+def _leak(_):
+    data, sizes = make(Spec(100, 3)), []
+
+    def ours():
+        for _ in range(10_000):
+            model = data.fit()
+        sizes.append(psutil.Process().memory_info().rss)
+        return model
+
+    return fit_contest(data, ours, {}, peak_bytes=lambda: sizes[-1] - sizes[-2])
+
+
 def races(full):
     shapes = SHAPES if full else [(rows // 4, features) for rows, features in SHAPES]
     for shape in shapes:
@@ -108,3 +123,4 @@ def races(full):
         yield Race(SGD, f"{loss} 1,000,000 × 50", functools.partial(_sgd, loss))
     for loss in ("squared", "logistic"):
         yield Race(MEMORY, loss, functools.partial(_memory, loss))
+    yield Race(LEAK, "100 × 3", _leak)

@@ -4,7 +4,7 @@ import sys
 import time
 from typing import Any
 
-from fastgd.data.source import Source
+from fastgd.data.source import Meter, Source
 
 _PATIENCE_SECONDS = 2.0
 
@@ -23,10 +23,10 @@ class Progress:
         self._forced, self._began = forced, time.monotonic()
         self._bar: Any = None
         self._cost: float | None = None
-        self._source: Source | None = None
+        self._meter = Meter()
 
     def watch(self, source: Source) -> None:
-        self._source, source.meter.listener = source, self._show
+        self._meter, source.meter.listener = source.meter, self._show
 
     def on_cost(self, cost: float) -> None:
         self._cost = cost
@@ -34,22 +34,19 @@ class Progress:
 
     def _show(self) -> None:
         if self._bar is None:
-            if not self._forced and time.monotonic() - self._began < _PATIENCE_SECONDS:
+            waited = time.monotonic() - self._began >= _PATIENCE_SECONDS
+            if not (self._forced or (waited and _is_watched())):
                 return
             from tqdm import tqdm
 
-            shown = self._forced or _is_watched()
             layout = "fastgd: {desc}, {n_fmt} rows read{postfix} [{elapsed}]"
-            self._bar = tqdm(
-                bar_format=layout, unit_scale=True, miniters=0, disable=not shown, desc="pass 1"
-            )
-        if not self._bar.disable and self._source:
-            meter = self._source.meter
-            self._bar.set_description_str(f"pass {meter.passes}", refresh=False)
-            if self._cost is not None:
-                self._bar.set_postfix_str(f"cost {self._cost:.9g}", refresh=False)
-            self._bar.update(meter.rows_read - self._bar.n)
+            self._bar = tqdm(bar_format=layout, unit_scale=True, miniters=0, desc="pass 1")
+        self._bar.set_description_str(f"pass {self._meter.passes}", refresh=False)
+        if self._cost is not None:
+            self._bar.set_postfix_str(f"cost {self._cost:.9g}", refresh=False)
+        self._bar.update(self._meter.rows_read - self._bar.n)
 
     def close(self) -> None:
+        self._meter.listener = None
         if self._bar is not None:
             self._bar.close()

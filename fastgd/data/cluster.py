@@ -148,7 +148,7 @@ class Cluster(Source):
         self.meter.passes += 1
         size, found = _merged(merge, *self._dask.compute(*level))
         refuse_empty(size)
-        if self.size.rows and size.rows + size.dropped != self.size.rows + self.size.dropped:
+        if self.size.rows and size.rows != self.size.rows:
             raise ValueError("the Dask collection's rows changed between passes: persist() it")
         self._sizes[0] = size
         self.meter.read(size.rows)

@@ -9,16 +9,19 @@ import numpy as np
 
 from fastgd.data.batch import Batch, make_batch
 from fastgd.data.chunks import Chunks, chunk_stream
+from fastgd.data.cluster import Cluster
 from fastgd.data.csv import CSV_OPTIONS
 from fastgd.data.files import Files
 from fastgd.data.recognise import is_dask, is_frame, is_path
 from fastgd.data.source import Chunk, Memory, Source
+from fastgd.data.stream import Stream
 from fastgd.data.tables.schema import Names, Schema
 from fastgd.data.tables.text import are_numbers
 from fastgd.errors import suggestion
 
 COLUMN_OPTIONS = ("features", "exclude", "categorical")
 TABLE_OPTIONS = (*COLUMN_OPTIONS, "missing", "unknown")
+_OTHER_OPTIONS = ("weights", "offset", "intercept", "loss", "solver", "max_steps", "classes")
 #: Stands for the schema of a model that has no names, and so takes a table's columns in order.
 BY_POSITION = Schema((), {}, drop_first=False)
 
@@ -43,9 +46,6 @@ def _refuse_options(options: dict[str, Any], allowed: tuple[str, ...]) -> None:
         )
 
 
-_OTHER_OPTIONS = ("weights", "offset", "intercept", "loss", "solver", "max_steps", "classes")
-
-
 def _is_name(value: Any) -> bool:
     return isinstance(value, str)
 
@@ -60,18 +60,15 @@ def _split_roles(data: Chunk, prototype: Any) -> tuple[Schema, Chunk]:
     """Which of y, weights and offset are columns of the table, and a chunk with the others."""
     from fastgd.data.tables.frames import Frame
 
-    names, (X, y, weights, offset) = Frame(prototype).names, data
-    named = BY_POSITION
-    if _names_columns(y, names):
-        named, y = dataclasses.replace(named, target=tuple(names.find_all(y, "target"))), None
-    if _is_name(weights):
-        named, weights = (
-            dataclasses.replace(named, weights=names.find(weights, "weights column")),
-            None,
-        )
-    if _is_name(offset):
-        named, offset = dataclasses.replace(named, offset=names.find(offset, "offset column")), None
-    return named, Chunk(X, y, weights, offset)
+    names, roles = Frame(prototype).names, BY_POSITION
+    if _names_columns(data.y, names):
+        roles = dataclasses.replace(roles, target=tuple(names.find_all(data.y, "target")))
+        data = data._replace(y=None)
+    for role in ("weights", "offset"):
+        if _is_name(name := getattr(data, role)):
+            column: dict[str, Any] = {role: names.find(name, f"{role} column")}
+            roles, data = dataclasses.replace(roles, **column), data._replace(**{role: None})
+    return roles, data
 
 
 def _with_constants(given: Chunk, chunk: Chunk) -> Chunk:
@@ -103,12 +100,21 @@ def _array_batch(features: list[int], chunk: Chunk) -> Batch:
     return batch
 
 
-def _raw(data: Chunk) -> Source:
-    if is_dask(data.X):
-        from fastgd.data.cluster import Cluster
+def _chunks(given: Chunk, origin: Files | Stream | None, columns: list[str]) -> Source:
+    """The rows as the user gave them, with at least these `columns` if they are a table."""
+    if isinstance(origin, Files):
+        return _streamed(origin.read(columns), given, "name its column")
+    if origin:
+        return _streamed(origin, given, "put it in each chunk")
+    return Cluster(given) if is_dask(given.X) else Memory(given)
 
-        return Cluster(data)
-    return Memory(data)
+
+def _open_arrays(data: Chunk, origin: Files | Stream | None) -> Opened:
+    if names := [value for value in data[1:] if _is_name(value)]:
+        raise TypeError(f"{names[0]!r} names a column, but X is not a data frame or a file")
+    if not (origin or is_dask(data.X)):
+        return Opened(Memory(make_batch(*data)))
+    return Opened(_chunks(data, origin, []).transformed(functools.partial(_array_batch, [])))
 
 
 def open_data(
@@ -125,55 +131,38 @@ def open_data(
     Its target may be text only if it holds `labels`.
     """
     X = data.X
-    if type(X) is np.ndarray and not options and not any(map(_is_name, data)):
-        return Opened(Memory(make_batch(*data)))
+    if type(X) is np.ndarray and not options:
+        return _open_arrays(data, None)
     allowed = TABLE_OPTIONS if known is None else ("missing", "unknown")
-    files = stream = prototype = None
+    origin: Files | Stream | None = None
     if is_path(X):
         _refuse_options(options, (*allowed, *CSV_OPTIONS))
-        files = Files(X, options, _text_columns(known), stack)
-        prototype = files.prototype
-    elif isinstance(X, Chunks):
-        stream = chunk_stream(X)
-        prototype = stream.first().X
+        origin = Files(X, options, _text_columns(known), stack)
+        prototype = origin.prototype
     else:
-        prototype = X._meta if is_dask(X) else X
+        origin = chunk_stream(X) if isinstance(X, Chunks) else None
+        prototype = origin.first().X if origin else X._meta if is_dask(X) else X
+        _refuse_options(options, allowed if is_frame(prototype) else ())
     if not is_frame(prototype):
-        _refuse_options(options, ())
-        if stream:
-            source = _streamed(stream, data, "put it in each chunk")
-            return Opened(source.transformed(functools.partial(_array_batch, [])))
-        if names := [value for value in data[1:] if _is_name(value)]:
-            raise TypeError(f"{names[0]!r} names a column, but X is not a data frame or a file")
-        if is_dask(X):
-            return Opened(_raw(data).transformed(functools.partial(_array_batch, [])))
-        return Opened(Memory(make_batch(*data)))
+        return _open_arrays(data, origin)
 
     from fastgd.data.tables.frames import Frame, table_batch
     from fastgd.data.tables.roles import apply_schema, infer_schema
 
-    if not files:
-        _refuse_options(options, allowed)
     if known and known.offset and data.offset is None:
         data = data._replace(offset=known.offset)
     roles, rest = _split_roles(data, prototype)
-    whole = (
-        _streamed(stream, rest, "put it in each chunk") if stream else None if files else _raw(rest)
-    )
-
-    def read(columns: list[str]) -> Source:
-        return whole or _streamed(files.read(columns), rest, "name its column")  # type: ignore[union-attr]
-
-    roles = dataclasses.replace(roles, drop_first=drop_first)
+    read = functools.partial(_chunks, rest, origin)
     if known is BY_POSITION:
         columns = [name for name in Frame(prototype).names.all if name not in roles.columns]
         known = dataclasses.replace(known, numeric=tuple(columns))
     if known:
         schema = apply_schema(known, roles, options)
     else:
+        roles = dataclasses.replace(roles, drop_first=drop_first)
         schema = infer_schema(Frame(prototype), read, roles, options)
     source = read(schema.columns).transformed(functools.partial(table_batch, schema, labels))
-    return Opened(source, schema, bool(files and files.untyped))
+    return Opened(source, schema, isinstance(origin, Files) and origin.untyped)
 
 
 def _text_columns(known: Schema | None) -> list[str]:

@@ -56,12 +56,8 @@ class _Descent:
     """The state of one run. `gain` is the fall in J that the metric expects of a whole step."""
 
     def __init__(self, guide: Guide, point: Point, tolerance: Tolerance) -> None:
-        self.guide, self.problem, self.point, self.tolerance = (
-            guide,
-            guide.problem,
-            point,
-            tolerance,
-        )
+        self.guide, self.problem = guide, guide.problem
+        self.point, self.tolerance = point, tolerance
         self.secants, self.first_cost = Secants(10), abs(point.cost)
         self.separation = separation_scale(self.problem, point.cost)
         self.last_gain, self.rounding = math.inf, 0.0
@@ -70,6 +66,7 @@ class _Descent:
         self.stuck = self.sliding = 0
 
     def allowed(self, share: float) -> float:
+        """The gap that is `share` of J, beyond what rounding leaves."""
         return share * abs(self.point.cost) + self.rounding
 
     def plan(self) -> tuple[np.ndarray, float]:
@@ -82,9 +79,8 @@ class _Descent:
             if not (renew or guide.incomplete(point)):
                 step, gain = guide.metric.step(point)
                 ratio = gain / self.last_gain if self.last_gain > 0 else 0.0
-                if ratio < (0.2 if guide.dear else 0.01) or gain <= self.allowed(
-                    self.tolerance.aim
-                ):
+                serving = ratio < (0.2 if guide.dear else 0.01)
+                if serving or gain <= self.allowed(self.tolerance.aim):
                     return step, gain
                 guide.strikes += 1 if gain < 1e-3 * abs(point.cost) else 0.3
             guide.refresh(point)
@@ -150,6 +146,7 @@ class _Descent:
         return True
 
     def move(self, step: np.ndarray, gain: float) -> Trial | None:
+        """Take the next step, if any lowers J."""
         guide, point, rounding = self.guide, self.point, self.rounding
         if not gain > 0 or (self.stuck > 30 and gain < self.allowed(1e-13)):
             return None
