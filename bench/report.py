@@ -41,7 +41,7 @@ def _verdicts(races):
         spread = f"{min(found):.2f}×" + (f" to {max(found):.2f}×" if len(found) > 1 else "")
         met = sum(ratio >= goal["least"] for ratio in found)
         count = f" ({met} of {len(found)} meet it)" if 0 < met < len(found) else ""
-        yield f"each {goal['least']:.2g}×", spread + count, met == len(found)
+        yield f"each {round(goal['least'], 2):g}×", spread + count, met == len(found)
     if goal["most_mb"]:
         most = max(race["peak_mb"] for race in races)
         yield f"under {goal['most_mb']:,} MB", f"{most:,.0f} MB", most < goal["most_mb"]

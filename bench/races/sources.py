@@ -3,10 +3,12 @@
 import dataclasses
 import functools
 import json
+import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -111,6 +113,8 @@ def _streamed(rows, stack):
 def local_client(stack):
     from distributed import Client
 
+    # Dask leaves its workers' thread limits in this process's variables, for later races.
+    stack.enter_context(mock.patch.dict(os.environ))
     options = {
         "host": "127.0.0.1",
         "dashboard_address": None,
