@@ -18,7 +18,7 @@ CSV_OPTIONS = {
     "skip_rows": "skip",
     "na_values": "nullstr",
 }
-_BATCH_CELLS, _MOST_TITLE_LINES = 2 << 20, 20
+_BATCH_CELLS, _MOST_TITLE_LINES = 1 << 20, 20
 _SPACED_NUMBERS = re.compile(r"\s*([-+]?[\d.:]+\s+){3}")
 
 

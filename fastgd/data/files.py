@@ -70,6 +70,7 @@ def _database(process: int, threads: int) -> Any:
         "temp_directory": "",  # streaming never spills, and nothing may land in the user's folder
         "autoinstall_known_extensions": False,
         "enable_external_file_cache": False,  # it would grow with the file
+        "allocator_bulk_deallocation_flush_threshold": "64MB",  # hand freed memory back sooner
     }
     return import_extra("duckdb", "files").connect(config=settings)
 
