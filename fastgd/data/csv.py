@@ -66,7 +66,7 @@ class Csv:
             )
             columns, has_header, skip, separator = sniffed.fetchone()
             raw = {"header": False, "all_varchar": True, "skip": skip, "delim": separator}
-            first = self._query("FROM read_csv(<file>) LIMIT 1", **raw).fetchone() or ()
+            first = list(self._query("FROM read_csv(<file>) LIMIT 1", **raw).fetchone() or ())
             cells = [cell.strip() for cell in first if cell]
             # Spreadsheets pad a title with empty cells, to the width of the table.
             titled = len(cells) < min(2, len(first) - 1) and (has_header or not cells)
