@@ -114,8 +114,8 @@ def chart(results, path):
     ax.axvline(1, color="black", linewidth=0.8)
     ax.set_yticks(range(len(goals)), goals)
     ax.xaxis.set_major_formatter(ticker.FormatStrFormatter("%g×"))
-    ax.margins(x=0.12, y=0.02)
-    ax.set_xlabel("Speed beside the fastest accurate peer (dots: cases; bars: geometric means)")
+    ax.margins(x=0.18, y=0.02)
+    ax.set_xlabel("Ratio to the fastest accurate peer (bars: geometric means)")
     machine, versions = results["fastgd"], results["fastgd"]["versions"]
     picture.suptitle(
         f"{machine['cpu']}, {machine['threads']} threads, "

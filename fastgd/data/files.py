@@ -71,6 +71,7 @@ def _database(process: int, threads: int) -> Any:
         "autoinstall_known_extensions": False,
         "enable_external_file_cache": False,  # it would grow with the file
         "allocator_bulk_deallocation_flush_threshold": "64MB",  # hand freed memory back sooner
+        "read_ahead_depth": max(1, threads // 2),  # each step ahead holds a whole row group
     }
     return import_extra("duckdb", "files").connect(config=settings)
 
