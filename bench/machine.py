@@ -27,7 +27,8 @@ def describe():
     installed = {
         d.name.lower().replace("_", "-"): d.version for d in importlib.metadata.distributions()
     }
-    blas = [pool for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"][:1]
+    pools = [pool for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"]
+    blas = sorted(pools, key=lambda pool: "numpy" not in pool["filepath"])[:1]  # not SciPy's
     return {
         "cpu": f"{cpu} ({binding.get_host_cpu_name()})",
         "threads": thread_count(),
