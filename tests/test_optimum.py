@@ -18,7 +18,7 @@ needs_long_double = pytest.mark.skipif(
 
 
 @needs_long_double
-@pytest.mark.parametrize("seed", [*range(150), 1719])
+@pytest.mark.parametrize("seed", [*range(150), 1719, 5865])
 def test_hostile_draws(seed):
     assert hostile.check(seed)[1] is None
 

@@ -131,9 +131,12 @@ class _Descent:
             if verdict is CONVERGED and not settled:
                 settled, smallest = True, guide.metric.smallest(self.point.theta)
                 if smallest is not self.point.theta:
-                    self.point = self.problem.evaluate(smallest)
-                    yield self.point
-                    continue
+                    tried = self.problem.evaluate(smallest)
+                    # Rows that have lost all curvature can still feel a "null" direction.
+                    if tried.cost <= self.point.cost + self.allowed(1e-6):
+                        self.point = tried
+                        yield tried
+                        continue
             if isinstance(verdict, Stop):
                 return verdict
 
