@@ -25,6 +25,7 @@ HAZARDS = (
     "exposure",
 )
 TWEEDIE_POWER, HUBER_DELTA = 1.5, 1.35
+_WITH_PARAMETER = {"tweedie": fg.Tweedie(TWEEDIE_POWER), "huber": fg.Huber(HUBER_DELTA)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,8 +69,7 @@ class Data:
 
     @property
     def loss(self):
-        own = {"tweedie": fg.Tweedie(TWEEDIE_POWER), "huber": fg.Huber(HUBER_DELTA)}
-        return own.get(self.spec.loss, self.spec.loss)
+        return _WITH_PARAMETER.get(self.spec.loss, self.spec.loss)
 
     @property
     def options(self):

@@ -47,9 +47,13 @@ def check_flag(value: Any, name: str) -> None:
         raise TypeError(f"{name} must be True or False, not {value!r}")
 
 
-def _ready(loss: Loss, classes: np.ndarray | None, checked: bool, batch: Batch) -> Batch:
+def _refuse_missing_targets(batch: Batch) -> None:
     if batch.y is None:
         raise TypeError("y is missing: give the targets, or for a table the name of their column")
+
+
+def _ready(loss: Loss, classes: np.ndarray | None, checked: bool, batch: Batch) -> Batch:
+    _refuse_missing_targets(batch)
     try:
         if classes is None:
             return targets.check_range(loss, batch)
@@ -69,6 +73,10 @@ def storing_shifted(shift: np.ndarray | None, batch: Batch) -> Batch:
     if shift is None or not batch.X.is_sparse:
         return batch
     return dataclasses.replace(batch, X=batch.X.storing(np.flatnonzero(shift)))
+
+
+def _is_set(strength: Any) -> bool:
+    return bool(strength if isinstance(strength, float | int) else np.count_nonzero(strength))
 
 
 def _stated_classes(classes: Any) -> np.ndarray:
@@ -105,7 +113,7 @@ def pose(
     check_flag(positive, "positive")
     if stated is not None and not loss.classifies:
         raise ValueError(f'classes= is for loss="logistic", not for {loss!r}')
-    penalised = bool(np.count_nonzero(l1) or np.count_nonzero(l2))
+    penalised = _is_set(l1) or _is_set(l2)
     opened = open_data(
         data, options, stack, drop_first=intercept and not penalised, labels=loss.classifies
     )
@@ -113,8 +121,7 @@ def pose(
     if watch:
         watch(source)
     head = source.first()
-    if head.y is None:
-        _ready(loss, None, False, head)
+    _refuse_missing_targets(head)
     penalty, size = Penalty(head.X.shape[1], l1, l2, positive), 1 + head.X.shape[1]
     if size == 1 and not intercept:
         raise ValueError("there is nothing to fit: X has no features, and intercept=False")

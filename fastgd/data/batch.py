@@ -97,6 +97,11 @@ class Batch:
     def span(self, start: int, stop: int) -> Span:
         return Span(self.X.part(start, stop), *self.targets_of(start, stop))
 
+    def whole(self) -> Span:
+        """All rows as one span, which is kept: only for a small batch."""
+        self._whole = self._whole or self.span(0, self.rows)
+        return self._whole
+
     def ranges(self, effort: Effort) -> list[tuple[int, int]]:
         row_bytes = self.X.row_bytes * effort.slowness + 8 * self.targets + effort.scratch
         if self.X.in_place and effort.scratch < self.X.row_bytes:
@@ -113,8 +118,7 @@ class Batch:
         ranges = self.ranges(effort)
         if len(ranges) > 1:
             return fold(lambda bounds: task(self.span(*bounds)), ranges, merge)
-        self._whole = self._whole or self.span(0, self.rows)
-        return task(self._whole)
+        return task(self.whole())
 
     def take(self, rows: Selection) -> "Batch":
         columns = (None if v is None else v[rows] for v in (self.y, self.weights, self.offset))
@@ -128,6 +132,8 @@ class Batch:
 
 
 def as_matrix(X: Any, name: str = "X") -> Matrix:
+    if type(X) is np.ndarray:
+        return dense_matrix(X, name)
     if isinstance(X, Matrix):
         return X
     return sparse_matrix(X, name) if is_sparse(X) else dense_matrix(X, name)

@@ -10,10 +10,11 @@ from fastgd.data.matrix import Matrix, in_place_storage, storage_of
 from fastgd.data.source import add_sums
 from fastgd.data.spans import split_rows
 from fastgd.kernels import gram, matrix_products, vector_products
-from fastgd.kernels.storage import NOTHING, Rows, Sparse, Storage, read_only
+from fastgd.kernels.registers import LANES
+from fastgd.kernels.storage import NO_EXTRAS, NOTHING, Rows, Sparse, Storage, read_only
+from fastgd.kernels.thin_gram import MOST_THIN
 from fastgd.runtime.threads import fold, for_each
 
-_NO_EXTRAS = read_only(np.empty((0, 0)))
 _LIKE = {dtype: np.empty(0, dtype) for dtype in (np.float32, np.float64)}
 
 
@@ -41,21 +42,34 @@ def column_sums(X: Matrix, factors: np.ndarray) -> np.ndarray:
     return np.asarray(fold(task, ranges, add_sums))
 
 
+def gram_layout(size: int, dtype: Any = np.float64) -> np.ndarray | None:
+    """The `like` that gives `dense_gram` its faster way to `size` columns."""
+    return None if size <= (MOST_THIN if dtype is np.float64 else 16) else _LIKE[dtype]
+
+
+def _padded(size: int, dtype: Any) -> int:
+    """The side of `dense_gram`'s result."""
+    lanes = LANES * 8 // np.dtype(dtype).itemsize
+    return size + LANES if gram_layout(size, dtype) is None else -(-size // lanes) * lanes
+
+
 def upper_gram(
     X: Storage,
     shift: Any,
     weights: np.ndarray,
     dtype: Any = np.float64,
-    extras: np.ndarray = _NO_EXTRAS,
+    extras: np.ndarray = NO_EXTRAS,
     centres: np.ndarray = NOTHING,
     ones: bool = True,
 ) -> np.ndarray:
     """The flat upper triangle, which `gram.mirrored` completes once the spans' are added up."""
-    if isinstance(X, Sparse):
-        return np.asarray(gram.sparse_gram(X, shift, weights, extras, centres, ones))
-    return np.asarray(
-        gram.dense_gram(X, shift, weights, extras, centres, ones, _LIKE[dtype]), float
-    )
+    size, operands = X.columns + len(extras) + ones, (X, shift, weights, extras, centres, ones)
+    # A product of stored cells takes about as long as fifty on the tile.
+    if isinstance(X, Sparse) and size * X.rows > 7 * (int(X.starts[-1] - X.starts[0]) + 2 * X.rows):
+        upper = gram.sparse_gram(*operands, _padded(size, dtype))
+    else:
+        upper = gram.dense_gram(*operands, gram_layout(size, dtype))
+    return np.asarray(upper, float)
 
 
 def gram_effort(size: int, count: int = 1, scratch: int = 0) -> Effort:

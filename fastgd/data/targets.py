@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from fastgd.data.arrays import as_numbers, bad_cell, first_true, refuse_non_finite
-from fastgd.data.batch import Batch
+from fastgd.data.batch import Batch, floats
 from fastgd.data.spans import split_rows
 from fastgd.errors import listing
+from fastgd.kernels.centres import small_labels
 from fastgd.losses.loss import Loss
 from fastgd.runtime.threads import fold, for_each
 
@@ -34,6 +35,9 @@ def merge_labels(first: set[Any], second: set[Any]) -> set[Any]:
 def _distinct(y: np.ndarray) -> set[Any]:
     if y.dtype.kind not in "biuf":
         return set(y.tolist())
+    if (found := small_labels(floats(y, 0, len(y)))) < 1 << 62:
+        kind = {"b": bool, "f": float}.get(y.dtype.kind, int)
+        return {kind(label) for label in range(found.bit_length()) if found >> label & 1}
     low, high = y.min(), y.max()
     if np.count_nonzero(y == low) + np.count_nonzero(y == high) >= len(y):
         return {low.item(), high.item()}
@@ -73,7 +77,7 @@ def classes_of(labels: set[Any], rows: int) -> np.ndarray:
     classes = sorted_classes(labels)
     if len(classes) < 2:
         raise ValueError(f"y has only one class, {listing(labels)}; a classifier needs two or more")
-    fractional = classes.dtype.kind == "f" and (classes != np.round(classes)).any()
+    fractional = any(isinstance(label, float) and label % 1 for label in labels)
     if len(classes) > 2 and (fractional or len(classes) > max(20, rows / 2)):
         raise ValueError(
             f"y looks continuous, with {len(classes):,} different values in {rows:,} rows. Use "

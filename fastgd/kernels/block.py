@@ -10,7 +10,7 @@ from fastgd.kernels.narrow import add_narrow_scores, add_narrow_sums, narrow_sto
 from fastgd.kernels.registers import LANES, LONG, first_lane, long_vector, row_sums
 from fastgd.kernels.storage import Columns, Rows, is_a
 from fastgd.losses.workspace import BLOCK
-from fastgd.runtime.jit import by_type, helper, inlined
+from fastgd.runtime.jit import by_type, helper
 
 # A block of rows and the next, as it arrives, stay in the first-level cache.
 BLOCK_BYTES = 12 * 1024
@@ -18,7 +18,7 @@ BLOCK_BYTES = 12 * 1024
 _SHORTEST_RUN = 64
 
 
-@inlined
+@helper
 def _fitting_rows(X: Any) -> int:
     return min(BLOCK, BLOCK_BYTES // max(1, X.columns * X.values.itemsize))
 
@@ -52,7 +52,7 @@ def _plan_fetch(X: Any, block: Any, visit: Any) -> Any:
     return lambda X, block, visit: ((block[2] - block[0]) * X.stride, visit)
 
 
-@inlined
+@helper
 def sparse_cell(X: Any, shift: Any, squared: Any, entry: Any) -> Any:
     """A stored value. Only columns that are stored in every row may have a shift."""
     value = float64(X.values[entry])
@@ -114,7 +114,7 @@ def add_column_sums(view: Any, block: Any, factors: Any, sums: Any, visit: Any) 
     return of_rows if is_a(view[0], Rows) else of_columns if is_a(view[0], Columns) else of_sparse
 
 
-@inlined
+@helper
 def fill(target: Any, count: int, constant: float, source: Any, start: int) -> None:
     """target[:count] = constant + source[start:], in whole vectors. `source` may be empty."""
     for at in range(0, count, LONG):
@@ -125,14 +125,14 @@ def fill(target: Any, count: int, constant: float, source: Any, start: int) -> N
         store(line(target), values, at, LONG)
 
 
-@inlined
+@helper
 def copy(source: Any, count: int, target: Any) -> None:
     """target[:count] = source[:count], in the target's dtype."""
     for at in range(0, count, LONG):
         store(line(target), load(long_vector(), line(source), at, count - at), at, count - at)
 
 
-@inlined
+@helper
 def total(values: Any, count: int) -> float:
     """The sum of values[:count]."""
     sums = long_vector()

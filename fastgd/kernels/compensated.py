@@ -5,17 +5,17 @@ from typing import Any
 import numpy as np
 
 from fastgd.kernels.registers import exact_fma
-from fastgd.runtime.jit import inlined, kernel
+from fastgd.runtime.jit import helper, kernel
 
 
-@inlined
+@helper
 def _two_sum(a: float, b: float) -> tuple[float, float]:
     total = a + b
     from_b = total - a
     return total, (a - (total - from_b)) + (b - from_b)
 
 
-@inlined
+@helper
 def _add_product(total: Any, a: Any, b: Any) -> tuple[float, float]:
     """total + a·b. The low part only gathers errors, so it needs no normalising on the way."""
     product = a[0] * b[0]

@@ -24,7 +24,7 @@ from fastgd.kernels.registers import (
     width,
 )
 from fastgd.kernels.storage import Rows, is_a
-from fastgd.runtime.jit import by_type, helper, inlined
+from fastgd.runtime.jit import by_type, helper
 
 #: Which lines a visit to a block prefetches.
 NO_LINES, EVEN_LINES, ODD_LINES, ALL_LINES = range(4)
@@ -76,7 +76,7 @@ def cells(view: Any, source: Any, shifts: Any, at: Any, count: Any) -> Any:
     return of_rows if is_a(view[0], Rows) and view[1] != types.none else plain
 
 
-@inlined
+@helper
 def _fetch_ahead(like: Any, source: Any, at: int, fetch: Any) -> None:
     """Ask for the cells that lie `distance` further on, while these are worked on.
 
@@ -90,7 +90,7 @@ def _fetch_ahead(like: Any, source: Any, at: int, fetch: Any) -> None:
         prefetch(like, source, at + distance, 1, 2)
 
 
-@inlined
+@helper
 def _dots(like: Any, view: Any, index: int, span: Any, factors: Any, fetch: Any) -> Any:
     source, shifts = (
         matrix_lines(like, view[0], index, LANES),
@@ -122,7 +122,7 @@ def add_dots(view: Any, which: Any, span: Any, factors: Any, out: Any, fetch: An
         out[index - first] += first_lane(_dots(long_vector(), view, index, span, factors, fetch))
 
 
-@inlined
+@helper
 def _blend(like: Any, view: Any, index: int, span: Any, by: Any, out: Any, fetch: Any) -> None:
     source, shifts = (
         matrix_lines(like, view[0], index, LANES),

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastgd.kernels.block import dot
 from fastgd.kernels.fused import EXTRA_COLUMNS, GRADIENT, add_block, load_targets, new_workspace
-from fastgd.kernels.proximal import shrink
+from fastgd.kernels.lasso import shrink
 from fastgd.runtime.jit import helper, kernel
 
 

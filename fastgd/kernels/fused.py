@@ -38,13 +38,13 @@ from fastgd.losses.workspace import (
     every_output,
     fields_of,
 )
-from fastgd.runtime.jit import by_type, helper, inlined, kernel
+from fastgd.runtime.jit import allocating, allocating_by_type, by_type, helper, kernel
 
 #: The columns of the sums of one output: its cost, then its gradient, then room for a vector.
 COST, GRADIENT, EXTRA_COLUMNS = 0, 1, 2 + LONG
 
 
-@kernel
+@allocating
 def new_workspace(outputs: int) -> Any:
     """A workspace whose weights are ones until others are loaded."""
     workspace = aligned_empty(fields_of(outputs), np.empty(0))
@@ -53,7 +53,7 @@ def new_workspace(outputs: int) -> Any:
     return workspace
 
 
-@inlined
+@helper
 def load_targets(
     workspace: Any, outputs: int, y: Any, weights: Any, start: int, count: int
 ) -> None:
@@ -119,6 +119,37 @@ def add_block(
         _add_gradient(view, block, panels, workspace, sums)
 
 
+@allocating_by_type
+def _plan(X: Any, outputs: Any, group: Any) -> Any:
+    """The rows in a block, the outputs that reach the loss together, and the tile's panels."""
+    if group == types.none:
+        return lambda X, outputs, group: (block_rows(X), outputs, None)
+    return lambda X, outputs, group: (tiled_rows(X), group, new_panels(X))
+
+
+@helper
+def _add_blocks(
+    rows: Any, shift: Any, theta: Any, loss: Any, plan: Any, panels: Any, results: Any, sloped: bool
+) -> None:
+    (X, y, weights, _), (step, group, workspace), (sums, terms) = rows, plan, results
+    for start in range(0, X.rows, step):
+        block = start, min(start + step, X.rows), start + step
+        count, scratch = block[1] - start, (workspace, panels)
+        if panels is not None:
+            pack_panels((X, shift, None), block, panels, sloped)
+        for first in range(0, len(theta), group):
+            last = min(first + group, len(theta))
+            if first < len(y):  # hypotheses share their target, which then stays loaded
+                load_targets(workspace, last - first, y[first:], weights, start, count)
+            add_block(
+                rows, shift, theta[first:last], loss, block, scratch, sums[first:last], sloped
+            )
+            for output in range(first, last if terms.size else 0):
+                own = workspace[fields_of(output - first) :]
+                copy(own[CURVATURE:], count, terms[0, output][start:])
+                copy(own[SCORE:], count, terms[1, output][start:])
+
+
 @kernel
 def cost_sums(
     X: Any,
@@ -130,47 +161,19 @@ def cost_sums(
     loss_address: int,
     loss_parameter: float,
     sloped: bool,
+    group: Any,
+    terms: Any,
 ) -> Any:
-    """The weighted sums of the loss and, if `sloped`, its gradient: a row for each output."""
-    outputs, step = len(theta), block_rows(X)
-    workspace = new_workspace(outputs)
-    sums = np.zeros((outputs, X.columns + EXTRA_COLUMNS if sloped else 1))
-    rows, loss = (X, y, weights, offset), (loss_address, loss_parameter)
-    for start in range(0, X.rows, step):
-        block = start, min(start + step, X.rows), start + step
-        load_targets(workspace, outputs, y, weights, start, block[1] - start)
-        add_block(rows, shift, theta, loss, block, (workspace, None), sums, sloped)
-    return sums
+    """The weighted sums of the loss and, if `sloped`, its gradient: a row for each output.
 
-
-@kernel
-def tiled_cost_sums(
-    X: Any,
-    y: Any,
-    weights: Any,
-    offset: Any,
-    shift: Any,
-    theta: Any,
-    loss_address: int,
-    loss_parameter: float,
-    sloped: bool,
-    group: int,
-) -> Any:
-    """As `cost_sums`, for a dense X and many outputs, which reach the loss `group` at a time."""
-    outputs, step = len(theta), tiled_rows(X)
-    scratch = new_workspace(group), new_panels(X)
-    sums = np.zeros((outputs, X.columns + EXTRA_COLUMNS if sloped else 1))
+    With a `group`, a dense X meets that many outputs at a time on the register tile. Unless it is
+    empty, the (2, outputs, rows) `terms` gets each row's curvature and what is left of its score.
+    """
+    step, together, panels = _plan(X, len(theta), group)
+    sums = np.zeros((len(theta), X.columns + EXTRA_COLUMNS if sloped else 1))
     rows, loss = (X, y, weights, offset), (loss_address, loss_parameter)
-    for start in range(0, X.rows, step):
-        block = start, min(start + step, X.rows), start + step
-        pack_panels((X, shift, None), block, scratch[1], sloped)
-        for first in range(0, outputs, group):
-            last = min(first + group, outputs)
-            if first < len(y):  # hypotheses share their target, which then stays loaded
-                load_targets(scratch[0], last - first, y[first:], weights, start, block[1] - start)
-            add_block(
-                rows, shift, theta[first:last], loss, block, scratch, sums[first:last], sloped
-            )
+    plan = step, together, new_workspace(together)
+    _add_blocks(rows, shift, theta, loss, plan, panels, (sums, terms), sloped)
     return sums
 
 
@@ -208,7 +211,17 @@ def objective(
     for j in range(given.size):
         theta[0, first + j] = given[j]
     sums = cost_sums(
-        X, y, weights, offset, None, theta, loss_address, loss_parameter, given.size > 0
+        X,
+        y,
+        weights,
+        offset,
+        None,
+        theta,
+        loss_address,
+        loss_parameter,
+        given.size > 0,
+        None,
+        np.empty((0, 0, 0)),
     )
     finish(sums, theta, weight, strengths, intercept)
     return sums[0, COST], sums[0][GRADIENT + first : GRADIENT + theta.shape[1]]

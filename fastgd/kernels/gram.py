@@ -3,10 +3,12 @@
 from typing import Any
 
 import numpy as np
+from numba import types
 
 from fastgd.kernels.block import sparse_cell
 from fastgd.kernels.memory import line, lines, load, store
 from fastgd.kernels.registers import LANES, square, zeros_for
+from fastgd.kernels.thin_gram import thin_gram
 from fastgd.kernels.tile import (
     aligned_zeros,
     lanes_of,
@@ -17,7 +19,7 @@ from fastgd.kernels.tile import (
     tile,
     upcoming,
 )
-from fastgd.runtime.jit import helper, kernel
+from fastgd.runtime.jit import allocating, allocating_by_type, helper, kernel
 
 # Deep enough to hide the tile's visit to the result; a strip still fits the first-level cache.
 _DEPTH = 128
@@ -56,11 +58,10 @@ def _add_upper(left: Any, right: Any, count: int, size: int, out: Any, X: Any, r
             row = min(row + rows_fetched, last_row)
 
 
-@kernel
-def dense_gram(
+@allocating
+def _tiled_gram(
     X: Any, shift: Any, weights: Any, extras: Any, centres: Any, ones: bool, like: Any
 ) -> Any:
-    """`extras` is (columns, rows). The arithmetic is in `like`'s dtype; the result is padded."""
     size = X.columns + extras.shape[0] + ones
     strip, padded = strip_width(like, size), round_up(size, lanes_of(like))
     shape = _DEPTH, strip
@@ -83,12 +84,32 @@ def dense_gram(
     return out
 
 
+@allocating_by_type
+def _gram(operands: Any, like: Any) -> Any:
+    if like == types.none:
+        return lambda operands, like: thin_gram(*operands)
+    return lambda operands, like: _tiled_gram(*operands, like)
+
+
 @kernel
-def sparse_gram(X: Any, shift: Any, weights: Any, extras: Any, centres: Any, ones: bool) -> Any:
+def dense_gram(
+    X: Any, shift: Any, weights: Any, extras: Any, centres: Any, ones: bool, like: Any
+) -> Any:
+    """`extras` is (columns, rows). The result is padded. Sparse rows are spread out block by block.
+
+    The register tile does the arithmetic in `like`'s dtype. With None, the thin kernel does.
+    """
+    return _gram((X, shift, weights, extras, centres, ones), like)
+
+
+@kernel
+def sparse_gram(
+    X: Any, shift: Any, weights: Any, extras: Any, centres: Any, ones: bool, padded: int
+) -> Any:
     """As `dense_gram`, in float64, at the cost of the square of each row's stored cells."""
     size = X.columns + extras.shape[0] + ones
-    out = np.zeros(size * size)
-    where, values, side = np.empty(size, np.uintp), np.empty(size), np.uintp(size)
+    out = np.zeros(padded * padded)
+    where, values, side = np.empty(size, np.uintp), np.empty(size), np.uintp(padded)
     for row in range(X.rows):
         count = 0
         for entry in range(X.starts[row], X.starts[row + 1]):

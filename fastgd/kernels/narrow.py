@@ -16,17 +16,17 @@ from fastgd.kernels.registers import (
     row_sums,
     vectors,
 )
-from fastgd.runtime.jit import helper, inlined
+from fastgd.runtime.jit import helper
 
 
-@inlined
+@helper
 def _per_column(like: Any, values: Any) -> Any:
     if values is None:
         return like
     return spread(like, lines(like, values, 0, 1, LANES), 0)
 
 
-@inlined
+@helper
 def _scores(like: Any, view: Any, block: Any, stop: int, coef: Any, scores: Any) -> None:
     X, start, source = view[0], block[0], line(view[0].values)
     shifts, factors = _per_column(like, view[1]), _per_column(like, coef)
@@ -37,7 +37,7 @@ def _scores(like: Any, view: Any, block: Any, stop: int, coef: Any, scores: Any)
         store(line(scores), add_rows(total, columns, factors), row - start, LANES)
 
 
-@inlined
+@helper
 def _sums(
     like: Any, view: Any, squared: Any, block: Any, stop: int, factors: Any, sums: Any
 ) -> None:
@@ -53,7 +53,7 @@ def _sums(
     store(line(sums), total, 0, LANES)
 
 
-@inlined
+@helper
 def narrow_stop(X: Any, block: Any) -> int:
     """The end of the rows of a block that these kernels take: its start, if X is not narrow."""
     narrow = 2 <= X.columns <= 4 and X.stride == X.columns

@@ -15,6 +15,7 @@ from fastgd.kernels import fused, matrix_products, vector_products
 from fastgd.kernels.cholesky import pivoted_root, substitute
 from fastgd.kernels.gram import dense_gram, mirrored
 from fastgd.kernels.storage import Columns, Rows
+from fastgd.kernels.thin_gram import MOST_THIN
 from fastgd.losses.compiled import block_loss
 from fastgd.losses.elementary import exp as exp
 from fastgd.losses.elementary import log as log
@@ -122,9 +123,9 @@ def least_squares(X: Any, y: Any) -> Any:
         raise ValueError("least_squares: X must be (m, n) and y (m,), with m > 0")
     size, shift, targets = 1 + X.shape[1], _as_row(X[0], 0)[0], _as_row(y, 0)
     none, ones = np.empty(0), len(X) > 0
-    sums = mirrored(
-        dense_gram(_storage(X), shift, none, targets, targets[0][:1], ones, none), size + 1, ones
-    )
+    operands = _storage(X), shift, none, targets, targets[0][:1], ones
+    upper = dense_gram(*operands, None) if size < MOST_THIN else dense_gram(*operands, none)
+    sums = mirrored(upper, size + 1, ones)
     scale, least = np.ones(size), np.full(size, 1e-10)
     for j in range(size + 1):
         if not np.isfinite(sums[j, j]):

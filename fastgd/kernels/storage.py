@@ -56,6 +56,7 @@ def read_only(array: np.ndarray) -> np.ndarray:
 
 #: Stands for an absent shift, offset or set of weights.
 NOTHING = read_only(np.empty(0))
+NO_EXTRAS = read_only(np.empty((0, 0)))
 NO_ADDRESSES = read_only(np.empty(0, np.intp))
 
 

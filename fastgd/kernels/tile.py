@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastgd.kernels.block import sparse_cell
 from fastgd.kernels.dense import cells, line_shifts, matrix_lines
 from fastgd.kernels.memory import add_outer, line, lines, load, prefetch, store
 from fastgd.kernels.registers import (
@@ -18,27 +19,27 @@ from fastgd.kernels.registers import (
     width,
     zeros_for,
 )
-from fastgd.kernels.storage import Rows, is_a
-from fastgd.runtime.jit import by_type, helper, inlined, kernel
+from fastgd.kernels.storage import Columns, Rows, is_a
+from fastgd.runtime.jit import allocating, by_type, helper
 
 
-@inlined
+@helper
 def lanes_of(array: Any) -> int:
     """How many of an array's values make a vector."""
     return width(zeros_for(array, 1))
 
 
-@inlined
+@helper
 def round_up(count: int, multiple: int) -> int:
     return (count + multiple - 1) // multiple * multiple
 
 
-@inlined
+@helper
 def strip_width(array: Any, columns: int) -> int:
     return min(TILE_VECTORS * lanes_of(array), round_up(columns, lanes_of(array)))
 
 
-@kernel
+@allocating
 def aligned_empty(size: int, like: Any) -> Any:
     """An array that starts on a cache line, so that no vector straddles two."""
     spare = np.empty(size + 64 // like.itemsize, like.dtype)
@@ -46,7 +47,7 @@ def aligned_empty(size: int, like: Any) -> Any:
     return spare[skip : skip + size]
 
 
-@kernel
+@allocating
 def aligned_zeros(size: int, like: Any) -> Any:
     zeros = aligned_empty(size, like)
     for at in range(size):
@@ -54,19 +55,19 @@ def aligned_zeros(size: int, like: Any) -> Any:
     return zeros
 
 
-@inlined
+@helper
 def panel_index(shape: Any, row: int, column: int) -> int:
     """Where a cell lies in a panel whose `shape` is (depth, strip)."""
     depth, strip = shape
     return (column // strip * depth + row) * strip + column % strip
 
 
-@inlined
+@helper
 def _finish(sums: Any, C: Any, at: int, count: int, add: bool) -> None:
     store(C, sums + load(sums, C, at, count - at) if add else sums, at, count - at)
 
 
-@inlined
+@helper
 def _tile(sums: Any, A: Any, B: Any, depth: int, C: Any, count: int, add: bool, ahead: Any) -> None:
     """`sums` is a tuple of zeros, with LANES rows for each vector of the tile's width."""
     (a_lines, a_step), (panel, b_at, b_step) = A, B
@@ -100,8 +101,8 @@ def tile(A: Any, B: Any, depth: int, C: Any, count: int, add: bool, ahead: Any) 
 
 
 @helper
-def _pack_straight(view: Any, which: Any, span: Any, panel: Any, shape: Any) -> None:
-    """Each of the lines `which` becomes a level of the panel."""
+def _pack_straight(view: Any, which: Any, span: Any, panel: Any, shape: Any, ahead: Any) -> None:
+    """Each of the lines `which` becomes a level of the panel. Cells `ahead` are prefetched."""
     (first, last), (begin, end), (depth, strip) = which, span, shape
     for index in range(first, last, LANES):
         height = min(LANES, last - index)
@@ -111,6 +112,8 @@ def _pack_straight(view: Any, which: Any, span: Any, panel: Any, shape: Any) -> 
         base = 0
         for left in range(begin, end, strip):
             for at in range(left, min(left + strip, end), LANES):
+                if ahead is not None:
+                    prefetch(vector(), source, at + ahead, 0, 1)
                 store(target, cells(view, source, shifts, at, end - at), base + at - left, LANES)
             base += depth * strip
 
@@ -131,30 +134,57 @@ def _pack_turned(view: Any, which: Any, span: Any, panel: Any, shape: Any, ahead
             store(target, values, 0, LANES)
 
 
+@helper
+def _scatter(view: Any, rows: Any, panel: Any, by_row: Any, shape: Any) -> None:
+    """Write sparse rows to a panel of zeros. With `by_row` None, its levels are columns."""
+    X, shift, _ = view
+    for row in range(rows[0], rows[1]):
+        for entry in range(X.starts[row], X.starts[row + 1]):
+            column = np.intp(X.indices[entry])
+            if by_row is None:
+                at = column * shape[1] + row - rows[0]
+            else:
+                at = panel_index(shape, row - rows[0], column)
+            panel[np.uintp(at)] = sparse_cell(X, shift, None, entry)
+
+
 @by_type
 def pack(view: Any, rows: Any, columns: Any, panel: Any, shape: Any) -> Any:
-    """Copy the ranges `rows` and `columns` of a dense view to a panel. Padding is arbitrary."""
+    """Copy the ranges `rows` and `columns` of a view to a panel. Padding is arbitrary.
+
+    Of sparse rows, it takes all columns.
+    """
 
     def of_rows(view: Any, rows: Any, columns: Any, panel: Any, shape: Any) -> None:
-        _pack_straight(view, rows, columns, panel, shape)
+        _pack_straight(view, rows, columns, panel, shape, None)
 
     def of_columns(view: Any, rows: Any, columns: Any, panel: Any, shape: Any) -> None:
         _pack_turned(view, columns, rows, panel, shape, rows[1] - rows[0])
 
-    return of_rows if is_a(view[0], Rows) else of_columns
+    def of_sparse(view: Any, rows: Any, columns: Any, panel: Any, shape: Any) -> None:
+        for at in range(panel.size):
+            panel[at] = 0
+        _scatter(view, rows, panel, True, shape)
+
+    return of_rows if is_a(view[0], Rows) else of_columns if is_a(view[0], Columns) else of_sparse
 
 
 @by_type
 def pack_transposed(view: Any, rows: Any, columns: Any, panel: Any, shape: Any) -> Any:
-    """As `pack`, with a level for each column."""
+    """As `pack`, with a level for each column. Sparse rows have to fit one strip."""
 
     def of_rows(view: Any, rows: Any, columns: Any, panel: Any, shape: Any) -> None:
-        _pack_turned(view, rows, columns, panel, shape, 4 * LANES * view[0].stride)
+        _pack_turned(view, rows, columns, panel, shape, max(4 * LANES * view[0].stride, 1024))
 
     def of_columns(view: Any, rows: Any, columns: Any, panel: Any, shape: Any) -> None:
-        _pack_straight(view, columns, rows, panel, shape)
+        _pack_straight(view, columns, rows, panel, shape, rows[1] - rows[0])
 
-    return of_rows if is_a(view[0], Rows) else of_columns
+    def of_sparse(view: Any, rows: Any, columns: Any, panel: Any, shape: Any) -> None:
+        for at in range(columns[1] * shape[1]):
+            panel[at] = 0
+        _scatter(view, rows, panel, None, shape)
+
+    return of_rows if is_a(view[0], Rows) else of_columns if is_a(view[0], Columns) else of_sparse
 
 
 @by_type

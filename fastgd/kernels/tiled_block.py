@@ -12,19 +12,19 @@ from fastgd.kernels.memory import line, lines
 from fastgd.kernels.registers import LANES, TILE_VECTORS, square
 from fastgd.kernels.tile import aligned_zeros, pack, pack_transposed, round_up, tile, upcoming
 from fastgd.losses.workspace import BLOCK
-from fastgd.runtime.jit import helper, inlined, kernel
+from fastgd.runtime.jit import allocating, helper
 
 _STRIP = TILE_VECTORS * LANES
 _PANEL_CELLS = 16 * 1024  # both panels stay in the second-level cache, beside the workspace
 
 
-@inlined
+@helper
 def tiled_rows(X: Any) -> int:
     """How many rows to work on at once."""
     return max(2, min(BLOCK // 2, _PANEL_CELLS // max(1, X.columns)) // _STRIP) * _STRIP
 
 
-@kernel
+@allocating
 def new_panels(X: Any) -> Any:
     cells, like = tiled_rows(X) * round_up(X.columns, _STRIP), np.empty(0)
     return aligned_zeros(cells, like), aligned_zeros(cells, like)

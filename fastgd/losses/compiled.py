@@ -39,7 +39,7 @@ def _compile(function: Callable[..., Any], key: str) -> tuple[Any, int]:
         block = _over_block(function)
         block.__qualname__ = f"block_{key}"  # names both its symbol and its cache entry
     # A user's formula may call code that the cache knows nothing about.
-    dispatcher = jit.kernel(block, cache=function.__module__ == formulas.__name__)
+    dispatcher = jit.kernel(block, cache=function.__module__ == formulas.__name__, by_address=True)
     try:
         dispatcher.compile(BLOCK_LOSS)
     except NumbaError as error:

@@ -116,13 +116,6 @@ def mean_of(scores: np.ndarray, link: str) -> np.ndarray:
         return np.exp(scores, out=scores) if link == "log" else scores
 
 
-def score_of(mean: np.ndarray, link: str) -> np.ndarray:
-    """The score whose mean response is `mean`; zero where there is none."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        scores = {"log": np.log(mean), "logit": np.log(mean / (1 - mean))}.get(link, mean)
-    return np.where(np.isfinite(scores), scores, 0.0)
-
-
 _NOT_NEGATIVE, _POSITIVE = (0.0, math.inf), (math.ulp(0.0), math.inf)
 NAMED = {
     "squared": Loss(formulas.squared),

@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from fastgd.runtime.jit import inlined, intrinsic
+from fastgd.runtime.jit import helper, intrinsic
 
 #: The most rows in a block.
 BLOCK = 256
@@ -21,13 +21,13 @@ TARGET, SCORE, VALUE, SLOPE, CURVATURE = (index * _FIELD for index in range(5))
 BLOCK_LOSS = types.void(types.float64, types.CPointer(types.float64), types.intp, types.intp)
 
 
-@inlined
+@helper
 def fields_of(output: int) -> int:
     """Where the fields of an output start; for one past the last, the workspace's size."""
     return _FIELD * (1 + 5 * output)
 
 
-@inlined
+@helper
 def every_output(workspace: Any, field: int) -> Any:
     """The workspace, where a field of the first output starts, and how far on the next one's."""
     return workspace, fields_of(0) + field, fields_of(1) - fields_of(0)

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from fastgd.data.batch import Batch
+from fastgd.kernels.centres import LARGEST, SMALLEST, column_medians
 from fastgd.kernels.storage import read_only
 
-#: Squares of numbers outside this range, and their sums, leave the range of float64.
-SMALLEST, LARGEST = 1e-140, 1e140
+_TYPICAL = 15
 
 
 def range_error(what: str) -> ValueError:
@@ -24,9 +24,10 @@ def range_error(what: str) -> ValueError:
 
 def typical_rows(batch: Batch) -> np.ndarray:
     """A few rows, spread evenly by weight."""
-    count = 31 if batch.X.shape[1] < 2048 else 5
-    if batch.weights is None:
-        return np.arange(0, batch.rows, -(-batch.rows // count))
+    count = _TYPICAL if batch.X.shape[1] < 1024 else 5
+    rows = np.arange(0, batch.rows, -(-batch.rows // count))
+    if batch.weights is None or 20 * min(batch.weights[rows].tolist()) > batch.weight / batch.rows:
+        return rows
     rows = np.append(np.arange(0, batch.rows, -(-batch.rows // 1024)), batch.weights.argmax())
     rows.sort()
     reached = np.cumsum(batch.weights[rows], dtype=float)
@@ -35,27 +36,22 @@ def typical_rows(batch: Batch) -> np.ndarray:
 
 def medians(cells: np.ndarray, name: str, columns: Any = None, centred: bool = True) -> np.ndarray:
     """The median of each column, or zeros if not `centred`. Raises if a spread is out of range."""
-    ordered = np.sort(cells, axis=0)
-    middle = ordered[len(ordered) // 2] if centred else np.zeros(cells.shape[1])
-    spread = np.maximum(ordered[-1] - middle, middle - ordered[0])
-    if spread.size and not (spread.min() > SMALLEST and spread.max() < LARGEST):
-        outside = ((spread > 0) & (spread < SMALLEST)) | ((spread > LARGEST) & (spread < np.inf))
-        if outside.any():
-            column = outside.argmax() if columns is None else columns[outside.argmax()]
-            raise range_error(f"column {column} of {name}" if len(spread) > 1 else name)
-        middle[~np.isfinite(middle)] = 0.0  # the first pass will name the cell
-    return np.asarray(middle)
+    middle = np.empty(cells.shape[1])
+    if (outside := column_medians(np.array(cells, float, order="C"), centred, middle)) >= 0:
+        column = outside if columns is None else columns[outside]
+        raise range_error(f"column {column} of {name}" if len(middle) > 1 else name)
+    return middle
 
 
 def choose_shift(batch: Batch, rows: np.ndarray, intercept: bool) -> np.ndarray | None:
     """(features,), or None if there is no intercept to absorb a shift, or no column to shift."""
     X = batch.X
     if not X.is_sparse:
-        shift = medians(X.dense(rows), "X", centred=intercept)
+        shift = medians(X.take(rows), "X", centred=intercept)
         return read_only(shift) if intercept else None
     # A column with a gap is zero there, so it cannot be far off centre for its spread.
     cells, shift = X.take(rows), np.zeros(X.shape[1])
     stored, counts = np.unique(cells.indices, return_counts=True)
     full = X.filled(stored[counts == len(rows)])
-    shift[full] = medians(cells[:, full].toarray().astype(float), "X", full, intercept)
+    shift[full] = medians(cells[:, full].toarray(), "X", full, intercept)
     return read_only(shift) if shift.any() else None

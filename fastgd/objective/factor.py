@@ -75,8 +75,8 @@ class Factor:
         self.weakest = min(1.0, plain[2]) if plain else self.weakest
         #: About the relative error of a solution.
         self.error = 64 * EPSILON / self.weakest
-        #: Directions that change no score, one in each row.
-        self.null = np.empty((0, len(H)))
+        #: Directions that change no score, one in each row, and the variable that each moves by 1.
+        self.null, self.redundant = np.empty((0, len(H))), np.empty(0, np.intp)
         self.doubtful = len(self.order) < np.count_nonzero(self.varies)
         if self.doubtful and probe:
             self._resolve(H, probe)
@@ -116,7 +116,7 @@ class Factor:
             V, rest = V[others] - substitute(root, order, own[others]) @ V, rest[others]
             if (doubt[others] <= noise[others]).all():
                 break
-        self.null = V
+        self.null, self.redundant = V, rest
 
     def overlooks(self, gradient: np.ndarray, cost: float) -> bool:
         """Whether J slopes, beyond rounding, along a direction that has no curvature here."""

@@ -1,13 +1,14 @@
 """Estimates of J's curvature, in which descent needs no learning rate and no scaling."""
 
 import functools
+import math
 
 import numpy as np
 
 from fastgd.data.batch import make_batch
 from fastgd.data.products import gram_matrix
+from fastgd.kernels.lasso import lasso_step
 from fastgd.objective.factor import EPSILON, Factor
-from fastgd.objective.lasso import lasso_step
 from fastgd.objective.problem import Point, Problem
 from fastgd.objective.vectors import inner
 
@@ -40,28 +41,29 @@ class DenseMetric:
         self.entries = slice(None) if columns is None else np.append(0, 1 + columns)
         self.block = outputs, size = hessian.shape[:2]
         self.l2 = problem.penalty.l2[self.entries]
-        self.reference = None
-        squares = np.einsum("kjkj->kj", hessian).copy()
-        level = squares[:, :1]
+        self.side, self.reference, self._probing = outputs * size, None, probing
+        self._shifts = problem.shifts[slice(None) if columns is None else columns]
+        diagonal = np.einsum("kjkj->kj", hessian)
+        self._squares = diagonal.copy()
         if problem.penalty.has_l2:
-            between = np.eye(outputs) - problem.loss.is_softmax / outputs
-            np.einsum("ajbj->abj", hessian)[...] += between[:, :, None] * self.l2
-        sizes = None
-        if problem.shift is not None or problem.penalty.has_l2:
-            squares[:, 1:] += (
-                level * problem.shifts[slice(None) if columns is None else columns] ** 2
-            )
-            sizes = np.sqrt(np.abs(squares) + 1e-4 * self.l2).ravel()
+            diagonal += self.l2
         if problem.loss.is_softmax:
-            self.reference = int(
-                np.einsum("kjkj->kj", hessian)[:, 0 if problem.intercept else -1].argmax()
-            )
+            self.reference = int(diagonal[:, 0 if problem.intercept else -1].argmax())
+            hessian[self.reference, 0] = hessian[:, :, self.reference, 0] = 0.0
+        self._hessian, self.curvature = hessian, np.maximum(diagonal, 0.0).ravel()
+
+    @functools.cached_property
+    def factor(self) -> Factor:
+        """Steps with l1 or bounds seldom need it."""
+        hessian, squares, sizes = self._hessian, self._squares, None
+        if self.problem.shift is not None or self.problem.penalty.has_l2:
+            squares[:, 1:] += squares[:, :1] * self._shifts**2
+            sizes = np.sqrt(np.abs(squares) + 1e-4 * self.l2).ravel()
+        if self.reference is not None:
+            hessian = hessian if self.problem.penalty.smooth else hessian.copy()
+            np.einsum("ajbj->abj", hessian)[...] -= self.l2 / len(hessian)
             hessian[self.reference] = hessian[:, :, self.reference] = 0.0
-        self.side = outputs * size
-        self._square = None if problem.penalty.smooth else hessian.reshape(self.side, -1)
-        self.factor = Factor(
-            hessian.reshape(self.side, -1), sizes, self._probe if probing else None
-        )
+        return Factor(hessian.reshape(self.side, -1), sizes, self._probe if self._probing else None)
 
     def _centred(self, values: np.ndarray) -> np.ndarray:
         return values if self.reference is None else values - values.mean(axis=-2, keepdims=True)
@@ -97,17 +99,16 @@ class DenseMetric:
 
     @functools.cached_property
     def _unreduced(self) -> tuple[np.ndarray, np.ndarray]:
-        """The root, for all classes, since l1 tells them apart; and its square."""
+        """The root's square and the root, for all classes, since l1 tells them apart."""
         root = self.factor.root
-        if self.reference is None and not self.factor.doubtful:
-            return root, np.ascontiguousarray(self._square)
         if self.reference is not None:
             outputs, size = self.block
             parts = root.reshape(-1, outputs, size).copy()
             parts[:, self.reference, 1:] = -parts[:, :, 1:].sum(axis=1)
             shared = np.diag(np.sqrt(self.l2 / outputs))[self.l2 > 0]
             root = np.vstack([parts.reshape(len(root), -1), np.tile(shared, outputs)])
-        return root, gram_matrix(make_batch(root)) if len(root) else np.zeros((self.side,) * 2)
+        square = gram_matrix(make_batch(root)) if len(root) else np.zeros((self.side,) * 2)
+        return square, np.ascontiguousarray(root)
 
     def step(self, point: Point) -> tuple[np.ndarray, float]:
         """The step to the minimum of J's quadratic model, and by how much that model falls."""
@@ -115,12 +116,19 @@ class DenseMetric:
         if penalty.smooth:
             step = -self.solve(point.gradient)
             return step, -0.5 * inner(step, point.gradient)
-        l1, lower = (np.tile(v[self.entries], self.block[0]) for v in (penalty.l1, penalty.lower))
-        cases = zip(self._flat(point.theta), self._flat(point.gradient), strict=True)
-        steps, gains = zip(
-            *(lasso_step(*self._unreduced, *case, l1, lower) for case in cases), strict=True
+        bounds = [np.tile(v[self.entries], self.block[0]) for v in (penalty.l1, penalty.lower)]
+        thetas, gradients = (
+            np.array(self._flat(v), order="C") for v in (point.theta, point.gradient)
         )
-        return self._whole(np.array(steps)), sum(gains)
+        H, steps, gain = np.ascontiguousarray(self._hessian).reshape(self.side, -1), thetas * 0, 0.0
+        for theta, gradient, step in zip(thetas, gradients, steps, strict=True):
+            fall = lasso_step(H, H[:0], theta, gradient, *bounds, step)
+            if math.isnan(fall):
+                # Any slope along a direction that changes no score is only rounding.
+                gradient[self.factor.redundant] -= self.factor.null @ gradient
+                fall = lasso_step(*self._unreduced, theta, gradient, *bounds, step)
+            gain += fall
+        return self._whole(steps), gain
 
     def overlooks(self, point: Point) -> bool:
         """Whether J slopes along a direction in which these rows see no curvature."""
@@ -134,13 +142,12 @@ class DenseMetric:
 
     def rounding(self, theta: np.ndarray) -> float:
         """The gap in J that rounding theta and the scores may leave."""
-        curvature = self.factor.diagonal * self.factor.varies
-        least = 0.0 if self.problem.loss.link == "identity" else curvature[0]
-        return (2 * EPSILON) ** 2 * float((self._flat(theta) ** 2 * curvature).sum() + least)
+        least = 0.0 if self.problem.loss.link == "identity" else self.curvature[0]
+        return (2 * EPSILON) ** 2 * float((self._flat(theta) ** 2 * self.curvature).sum() + least)
 
     def smallest(self, theta: np.ndarray) -> np.ndarray:
         """Of all thetas with the same scores, the one with the smallest coefficients."""
-        if not len(self.factor.null) or not self.problem.penalty.smooth:
+        if not self.problem.penalty.smooth or not len(self.factor.null):
             return theta
         null = self._centred(self.factor.clean_null().reshape(-1, *self.block))
         counted = (null * (np.arange(self.block[1]) > 0)).reshape(len(null), -1)

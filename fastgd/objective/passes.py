@@ -17,6 +17,7 @@ from fastgd.runtime.threads import fold
 _TILED_OUTPUTS, _TILED_COLUMNS = 5, 4096
 #: The damping under which changes of curvature are compared, so that none is zero or negative.
 _COMPARED_DAMPING = 1e-3
+_NO_TERMS = np.empty((2, 0, 0))
 
 
 class Scoring(NamedTuple):
@@ -33,8 +34,8 @@ def cost_sums(scoring: Scoring, theta: np.ndarray, sloped: bool, span: Span) -> 
         or isinstance(span.X, Sparse)
         or not 0 < span.X.columns <= _TILED_COLUMNS
     ):
-        return fused.cost_sums(*arguments)
-    return fused.tiled_cost_sums(*arguments, len(theta) if scoring.loss.is_softmax else LANES)
+        return fused.cost_sums(*arguments, None, _NO_TERMS)
+    return fused.cost_sums(*arguments, len(theta) if scoring.loss.is_softmax else LANES, _NO_TERMS)
 
 
 def compensated_sums(shift: np.ndarray, theta: np.ndarray, batch: Batch) -> Any:

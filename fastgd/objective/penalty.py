@@ -1,5 +1,6 @@
 """The penalty and the bounds on the coefficients."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,33 +8,30 @@ import numpy as np
 from fastgd.data.arrays import as_numbers, as_vector
 
 
-def _strengths(value: Any, name: str, features: int) -> np.ndarray:
-    """One strength for each entry of a row of theta: none for the intercept."""
-    out = np.zeros(1 + features)
-    if type(value) is float and value == 0:
-        return out
+def _set_strengths(out: np.ndarray, value: Any, name: str) -> bool:
+    """Write one strength for each feature, and return whether any is above zero."""
+    if isinstance(value, float | int) and 0 <= value < math.inf:
+        out.fill(value)
+        return bool(value and len(out))
     given = as_numbers(value, name)
-    out[1:] = as_vector(given, name, features, "feature") if given.ndim else given
+    out[:] = as_vector(given, name, len(out), "feature") if given.ndim else given
     if not (valid := (out >= 0) & (out < np.inf)).all():
         raise ValueError(f"{name} must be finite and at least 0, not {out[~valid][0]}")
-    return out
+    return bool(out.any())
 
 
 class Penalty:
     """l1·|coef| + ½·l2·coef², and coef ≥ `lower`. Each array is (1 + features,)."""
 
     def __init__(self, features: int, l1: Any = 0.0, l2: Any = 0.0, positive: bool = False) -> None:
-        self.strengths = np.array([_strengths(l1, "l1", features), _strengths(l2, "l2", features)])
-        self.l1, self.l2 = self.strengths
-        self.has_l1, self.has_l2 = bool(np.count_nonzero(self.l1)), bool(np.count_nonzero(self.l2))
+        self.strengths, self.lower = np.zeros((2, 1 + features)), np.empty(1 + features)
+        self.l1, self.l2 = self.strengths[0], self.strengths[1]
+        self.has_l1 = _set_strengths(self.l1[1:], l1, "l1")
+        self.has_l2 = _set_strengths(self.l2[1:], l2, "l2")
         self.positive = bool(positive)
         self.smooth = not (self.has_l1 or self.positive)
-
-    @property
-    def lower(self) -> np.ndarray:
-        lower = np.full(len(self.l1), 0.0 if self.positive else -np.inf)
-        lower[0] = -np.inf
-        return lower
+        self.lower.fill(0.0 if positive else -math.inf)
+        self.lower[0] = -math.inf
 
     @property
     def free(self) -> np.ndarray:

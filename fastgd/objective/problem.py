@@ -82,6 +82,10 @@ class Problem:
         )
 
     @property
+    def is_sparse(self) -> bool:
+        return self.head is not None and self.head[0].X.is_sparse
+
+    @property
     def shifts(self) -> np.ndarray:
         return read_only(np.zeros(self.size - 1)) if self.shift is None else self.shift
 
@@ -99,10 +103,10 @@ class Problem:
 
     def finish(self, theta: np.ndarray, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each output's cost, and the gradient, from sums that are laid out as a kernel's."""
-        fused.finish(sums, theta, *self._finishing())
+        fused.finish(sums, theta, *self.finishing())
         return sums[:, COST], sums[:, GRADIENT : GRADIENT + self.size]
 
-    def _finishing(self) -> tuple[Any, ...]:
+    def finishing(self) -> tuple[Any, ...]:
         return float(self.source.size.weight), self.penalty.strengths, bool(self.intercept)
 
     def direct(self) -> Callable[[np.ndarray], tuple[float, np.ndarray]] | None:
@@ -110,8 +114,8 @@ class Problem:
         batch = self.source.first() if self.source.in_memory else None
         if batch is None or self.outputs > 1 or len(batch.ranges(self.effort)) > 1:
             return None
-        rows = batch.span(0, batch.rows)
-        return functools.partial(fused.objective, *rows, *self.loss.compiled(), *self._finishing())
+        rows = batch.whole()
+        return functools.partial(fused.objective, *rows, *self.loss.compiled(), *self.finishing())
 
     def point(self, theta: np.ndarray, sums: np.ndarray) -> Point:
         costs, gradient = self.finish(theta, sums)

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from fastgd.data.products import gram_effort
+from fastgd.kernels.centres import SMALLEST
 from fastgd.kernels.gram import mirrored
 from fastgd.kernels.storage import read_only
 from fastgd.objective import passes
-from fastgd.objective.centring import SMALLEST, medians, range_error
+from fastgd.objective.centring import medians, range_error
 from fastgd.objective.problem import Point, Problem
 
 #: A cost this far below the terms that it is the sum of has lost too many digits.

@@ -7,35 +7,40 @@ import numba
 from numba import extending
 
 from fastgd.runtime.cache import KernelCache
+from fastgd.runtime.linking import HelperCompiler, KernelCompiler
 
 # Every function states its flags, since Numba lets a callee inherit its first caller's.
 # Nothing may be reassociated: kernels spell out their own order of summation in vectors.
 _STRICT: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": False}
-# Helpers allocate nothing, so they skip reference counting, which is atomic and slow.
-_INNER: dict[str, Any] = {
+_LINKED: dict[str, Any] = {
     **_STRICT,
-    "_nrt": False,
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
+    "forceinline": True,
+    "pipeline_class": HelperCompiler,
 }
+# Most helpers allocate nothing, so they skip reference counting, which is atomic and slow.
+_INNER: dict[str, Any] = {**_LINKED, "_nrt": False}
 
 
-def kernel(function: Callable[..., Any], *, cache: bool = True) -> Any:
+def kernel(function: Callable[..., Any], *, cache: bool = True, by_address: bool = False) -> Any:
     """Compile an entry point: Python calls it, it releases the GIL, and it is cached on disk."""
-    dispatcher = numba.njit(**_STRICT)(function)
+    dispatcher = numba.njit(
+        **_STRICT, no_cfunc_wrapper=not by_address, pipeline_class=KernelCompiler
+    )(function)
     if cache:
         dispatcher._cache = KernelCache(f"{function.__module__}.{function.__qualname__}")
     return dispatcher
 
 
 def helper(function: Callable[..., Any]) -> Any:
-    """Compile a function that only kernels call."""
+    """Compile a function that only kernels call. It melts into them: passing arrays is slow."""
     return numba.njit(**_INNER)(function)
 
 
-def inlined(function: Callable[..., Any]) -> Any:
-    """Compile a helper that melts into its caller, as one that handles registers must."""
-    return numba.njit(**_INNER, forceinline=True)(function)
+def allocating(function: Callable[..., Any]) -> Any:
+    """As `helper`, for a function that makes or returns arrays."""
+    return numba.njit(**_LINKED)(function)
 
 
 def formula(function: Callable[..., Any]) -> Any:
@@ -48,7 +53,7 @@ def _overloaded(choose: Callable[..., Any], options: dict[str, Any]) -> Any:
         raise TypeError(f"{choose.__name__} can only be called from compiled code")
 
     name.__name__ = name.__qualname__ = choose.__name__
-    extending.overload(name, jit_options={**options, "forceinline": True}, strict=False)(choose)
+    extending.overload(name, jit_options=options, strict=False)(choose)
     return name
 
 
@@ -59,7 +64,7 @@ def by_type(choose: Callable[..., Any]) -> Any:
 
 def allocating_by_type(choose: Callable[..., Any]) -> Any:
     """As `by_type`, for a body that makes or returns arrays."""
-    return _overloaded(choose, _STRICT)
+    return _overloaded(choose, _LINKED)
 
 
 def intrinsic(definition: Callable[..., Any]) -> Any:

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from fastgd.data.batch import Batch
-from fastgd.losses.loss import score_of
+from fastgd.kernels.centres import fit_intercepts
 from fastgd.objective.metrics import MOST_DENSE, BlockMetric, DiagonalMetric, coupled_size
 from fastgd.objective.problem import Point, Problem
 from fastgd.objective.quadratic import target_centres
-from fastgd.solvers import least_squares, row_space
+from fastgd.solvers import least_squares, row_space, small
 from fastgd.solvers.driver import CONVERGED, PLAUSIBLE, STALLED, Steps, Stop, run_quietly
 from fastgd.solvers.guide import Guide, Outgrown, needs_working_set
 from fastgd.solvers.newton import INVISIBLE, KEPT, Tolerance, approach, newton, separation_scale
@@ -47,26 +47,6 @@ def sample_rows(size: int, outputs: int, squared: bool, batch: Batch | None, smo
     return count if count >= 10 * parameters and parameters <= _MOST_PROVED else 0
 
 
-def _averages(problem: Problem, batch: Batch) -> np.ndarray:
-    """The best theta that has no coefficients, going by some of the rows."""
-    theta = np.zeros(problem.shape)
-    if problem.intercept and problem.loss.link == "identity":
-        theta[:, 0] = target_centres(problem)
-    elif problem.intercept:
-        rows = slice(None, None, max(1, batch.rows // 65536))
-        y = np.asarray(batch.y[rows], float)  # type: ignore[index]
-        weights = np.ones(len(y)) if batch.weights is None else batch.weights[rows] + 1e-300
-        weights = weights / weights.sum()
-        if problem.loss.is_softmax:
-            shares = np.log(np.bincount(y.astype(int), weights, problem.outputs) + 0.5 / len(y))
-            theta[:, 0] = shares - shares.mean()
-        else:
-            theta[:, 0] = score_of(np.einsum("i,i...->...", weights, y), problem.loss.link)
-            if batch.offset is not None:
-                theta[:, 0] -= np.einsum("i,i", weights, batch.offset[rows])
-    return np.nan_to_num(theta, nan=0.0, posinf=0.0, neginf=0.0)
-
-
 def first_point(problem: Problem, theta: np.ndarray) -> Point:
     point = problem.evaluate(theta)
     problem.refuse_non_finite(point.cost, point.gradient)
@@ -74,8 +54,19 @@ def first_point(problem: Problem, theta: np.ndarray) -> Point:
 
 
 def plain_start(problem: Problem) -> np.ndarray:
+    """The best theta that has no coefficients, going by some of the rows."""
     assert problem.head is not None
-    return _averages(problem, problem.sample or problem.head[0])
+    theta, batch, link = (
+        np.zeros(problem.shape),
+        problem.sample or problem.head[0],
+        problem.loss.link,
+    )
+    if problem.intercept and link == "identity":
+        theta[:, 0] = target_centres(problem)
+    elif problem.intercept:
+        targets = batch.targets_of(0, min(batch.rows, 1 << 20))
+        fit_intercepts(*targets, link == "logit", theta)
+    return theta
 
 
 def _tolerance(problem: Problem, tol: float | None, sampled: bool) -> Tolerance:
@@ -105,8 +96,12 @@ def _sample_start(problem: Problem, tol: float | None) -> Point:
         part = rows.source.survey(count // 3, False).sample
         rows.sample = part if part and part.weight else None
     with contextlib.suppress(Outgrown):
-        # A sample's optimum is only within about size / count of the true one.
-        theta = approach(Guide(rows, point, rough=True), point, size / count)
+        gap = size / count  # about how near a sample's optimum is to the true one
+        if small.suits(rows):
+            points = small.descend(rows, plain, Tolerance(0.0, gap), rough=True)
+            theta = points[-1].theta if points else None
+        else:
+            theta = approach(Guide(rows, point, rough=True), point, gap)
         if theta is not None:
             tried = problem.evaluate(theta)
             if tried.cost <= point.cost * 1.02 and np.isfinite(tried.gradient).all():
@@ -257,6 +252,13 @@ def _by_gram(problem: Problem) -> bool:
 
 def solve(problem: Problem, start: np.ndarray | None, tol: float | None) -> Steps:
     """`start` is a theta for the shifted columns."""
+    if small.suits(problem):
+        first = np.zeros(problem.shape) if problem.loss.is_squared else plain_start(problem)
+        if points := small.descend(
+            problem, first if start is None else start, _tolerance(problem, tol, False)
+        ):
+            yield from points
+            return CONVERGED
     if _by_gram(problem):
         if not problem.sample:
             return (

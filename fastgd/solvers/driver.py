@@ -16,11 +16,12 @@ class Stop(NamedTuple):
 
     status: str
     runaway: np.ndarray | None = None
+    #: Whether the gap was only estimated, where no bound is to be had.
+    estimated: bool = False
 
 
 CONVERGED, STALLED = Stop("converged"), Stop("stalled")
-#: Converged by an estimate of the gap, where no bound is to be had.
-PLAUSIBLE = Stop("converged")
+PLAUSIBLE = Stop("converged", estimated=True)
 #: A method yields its start and then the point after each step, and returns why it ended.
 Steps = Generator[Point, None, Stop]
 

@@ -67,7 +67,10 @@ class Arrival:
             self._found = self._optimum(point)
         if self._found.stop.status == "separation":
             return self._found.stop if point.cost - self._found.point.cost <= 1e-3 * fall else None
-        reached = self._found.stop == CONVERGED and point.cost - self._found.point.cost <= allowed
+        reached = (
+            self._found.stop.status == "converged"
+            and point.cost - self._found.point.cost <= allowed
+        )
         return CONVERGED if reached else None
 
 

@@ -7,12 +7,14 @@ and the gap that is computed from it and the gradient of all rows is an upper bo
 
 import numpy as np
 
-from fastgd.objective.centring import SMALLEST, range_error
-from fastgd.objective.metrics import DenseMetric, DiagonalMetric, coupled_size
+from fastgd.kernels.centres import SMALLEST
+from fastgd.objective.centring import range_error
+from fastgd.objective.metrics import MOST_DENSE, DenseMetric, DiagonalMetric, coupled_size
 from fastgd.objective.problem import Point, Problem
 
 LEAST_DAMPING = 1e-7
-_MOST_IN_WORKING_SET = 2048
+#: Sparse passes are so cheap that a large Hessian pays for them later than for dense ones.
+_MOST_IN_SPARSE_SET = 2048
 #: From this size on, float32 halves the time of a sample's Hessian; and the least pivot it serves.
 _FLOAT32_SIZE, FLOAT32_WEAKEST = 24, 1e-4
 
@@ -22,7 +24,7 @@ class Outgrown(Exception):
 
 
 def suits_float32(problem: Problem) -> bool:
-    return problem.size >= _FLOAT32_SIZE and not (problem.head and problem.head[0].X.is_sparse)
+    return problem.size >= _FLOAT32_SIZE and not problem.is_sparse
 
 
 def needs_working_set(problem: Problem) -> bool:
@@ -77,7 +79,7 @@ class Guide:
         in_play = (point.theta != 0).any(axis=0)[1:]
         urgency[in_play] = np.inf
         used = int(in_play.sum())
-        most = _MOST_IN_WORKING_SET // coupled_size(self.problem, 1)
+        most = (_MOST_IN_SPARSE_SET if self.problem.is_sparse else MOST_DENSE) // coupled_size(self.problem, 1)
         count = min(
             max(2 * used, min(128, 8 + self.problem.source.size.rows // 8)),
             int((urgency > 0).sum()),
@@ -108,7 +110,7 @@ class Guide:
         self.metric = self._metric(point.theta)
         if not (self.sampled or self.narrowed or self.problem.loss.is_softmax):
             # A column that slopes but does not curve is one whose squares have underflowed.
-            flat = ~self.metric.factor.varies
+            flat = self.metric.curvature <= 0
             slopes = np.abs(point.gradient.reshape(-1, self.metric.side))[:, flat]
             if ((slopes > 0) & (slopes < SMALLEST)).any() and point.cost > 1e-100:
                 raise range_error("a column of X")

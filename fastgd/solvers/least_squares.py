@@ -11,9 +11,8 @@ from fastgd.objective.quadratic import Quadratic
 from fastgd.objective.vectors import inner
 from fastgd.solvers.driver import CONVERGED, STALLED, Steps
 from fastgd.solvers.guide import FLOAT32_WEAKEST
+from fastgd.solvers.small import PRECISE_CELLS
 
-#: Up to this many cells, every last digit costs less than the call itself.
-_SMALL_CELLS = 5000
 #: With no pivot below this, the Gram matrix alone gives about ten digits of each coefficient.
 _WELL_CONDITIONED = 1e-5
 #: The proven error of predictions, relative to y's spread, at which sampled descent stops.
@@ -51,7 +50,7 @@ def by_gram(problem: Problem, start: np.ndarray | None) -> Steps:
     problem.root = metric.factor.root
     centre = problem.point(quadratic.centre, quadratic.sums.copy())
     theta = metric.smallest(centre.theta + metric.step(centre)[0])
-    small = problem.source.size.rows * problem.size * problem.outputs <= _SMALL_CELLS
+    small = problem.source.size.rows * problem.size * problem.outputs <= PRECISE_CELLS
     if not small and metric.factor.weakest > _WELL_CONDITIONED:
         point, sound = quadratic.estimate(theta)
         if sound:

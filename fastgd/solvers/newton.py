@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastgd.kernels.newton import KEPT
 from fastgd.objective.problem import Point, Problem
 from fastgd.objective.vectors import inner
 from fastgd.solvers.driver import CONVERGED, STALLED, Steps, Stop
@@ -12,8 +13,6 @@ from fastgd.solvers.guide import LEAST_DAMPING, Guide
 from fastgd.solvers.line_search import Trial, search
 from fastgd.solvers.secants import Secants
 
-#: A step that leaves every row this share of its curvature stays where the quadratic model holds.
-KEPT = 0.75
 #: A gap below this share of J cannot be seen in float64.
 INVISIBLE = 1e-15
 

@@ -1,0 +1,214 @@
+"""Plain Newton steps on a small problem, all in one call: Python would take longer than they do.
+
+It only answers where that is plainly safe: the Hessian is well conditioned, and the last step
+leaves every row its curvature. It gives up on anything else, which the general solver then takes.
+
+`rows` is (X, y, weights, offset), and `finishing` is (total weight, strengths, intercept).
+`terms` is (2, outputs, rows): each row's curvature and, for softmax, its probabilities. It has no
+rows for the squared loss, whose curvature is constant and the same for all outputs.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fastgd.kernels import cholesky, fused, gram, lasso
+from fastgd.kernels.fused import COST, GRADIENT
+from fastgd.kernels.storage import NO_EXTRAS, NOTHING
+from fastgd.runtime.jit import allocating, helper, kernel
+from fastgd.runtime.linking import apart
+
+_cost_sums, _finish = apart(fused.cost_sums), apart(fused.finish)
+_dense_gram, _mirrored = apart(gram.dense_gram), apart(gram.mirrored)
+_pivoted_root, _substitute = apart(cholesky.pivoted_root), apart(cholesky.substitute)
+_lasso_step = apart(lasso.lasso_step)
+
+#: A step that leaves every row this share of its curvature stays where the quadratic model holds.
+KEPT = 0.75
+_MOST_STEPS, _MOST_CUTS = 40, 12
+#: The least pivot, and the range in which costs and curvatures keep all their digits.
+_WEAKEST, _TINY, _HUGE = 1e-8, 1e-250, 1e250
+_EPSILON = float(np.finfo(float).eps)
+
+
+@allocating
+def _evaluate(problem: Any, theta: Any, gradient: Any, terms: Any) -> float:
+    (X, y, weights, offset), shift, loss, (weight, strengths, intercept) = problem
+    sums = _cost_sums(X, y, weights, offset, shift, theta, loss[0], loss[1], True, None, terms)
+    _finish(sums, theta, weight, strengths, intercept)
+    cost = 0.0
+    for output in range(theta.shape[0]):
+        cost += sums[output, COST]
+        for j in range(theta.shape[1]):
+            gradient[output * theta.shape[1] + j] = sums[output, GRADIENT + j]
+    return cost
+
+
+@allocating
+def _hessian(problem: Any, like: Any, terms: Any, coupled: bool, lower: Any, H: Any) -> None:
+    (X, _, weights, _), shift, _, (weight, strengths, intercept) = problem
+    size, between = 1 + X.columns, np.empty(X.rows if coupled else 0)
+    count, first = len(H) // size, 0 if intercept else 1
+    for i in range(len(H)):
+        for j in range(len(H)):
+            H[i, j] = strengths[1, i % size] if i == j else 0.0
+    for a in range(count):
+        # Probabilities sum to one, so the blocks between classes also give each class's own.
+        for b in range(a + coupled, count if coupled else a + 1):
+            for row in range(between.size):
+                both = terms[1, a, row] * terms[1, b, row]
+                between[row] = both * weights[row] if weights.size else both
+            factors = between if coupled else terms[0, a] if terms.size else weights
+            upper = _dense_gram(X, shift, factors, NO_EXTRAS, NOTHING, True, like)
+            block = _mirrored(upper, size, True)
+            for i in range(first, size):
+                for j in range(first, size):
+                    mean = block[i, j] / weight
+                    H[a * size + i, a * size + j] += mean
+                    if coupled:
+                        H[b * size + i, b * size + j] += mean
+                        H[a * size + i, b * size + j] = H[b * size + i, a * size + j] = -mean
+    for j in range(size if coupled else 0):
+        # Adding the same to every class changes nothing, so that direction is given a curvature.
+        if strengths[0, j] == 0.0 and lower[j] < 0.0:
+            stiffness = H[j, j]
+            for a in range(j, len(H), size):
+                for b in range(j, len(H), size):
+                    H[a, b] += stiffness
+
+
+@helper
+def _least_pivot(H: Any, shift: Any, size: int, scale: Any) -> float:
+    """The least share of a variable that is more than rounding, or NaN if H is out of range."""
+    least = _WEAKEST
+    for j in range(len(H)):
+        if H[j, j] and not _TINY < H[j, j] < _HUGE:
+            return np.nan
+        scale[j] = H[j, j] if H[j, j] else 1.0
+        if shift is not None and j % size and H[j, j]:
+            level = H[j - j % size, j - j % size]
+            blur = 16 * _EPSILON * shift[j % size - 1]
+            least = max(least, blur * blur * level / H[j, j])
+    return least
+
+
+@allocating
+def _step(metric: Any, bounds: Any, theta: Any, gradient: Any, step: Any) -> float:
+    """Write the Newton step, and return the fall that it promises: NaN if H cannot tell."""
+    H, root, order = metric
+    gain, side = 0.0, len(H)
+    for at in range(theta.size):
+        if gradient[at] and not H[at % side, at % side]:
+            return np.nan
+    if bounds is None:
+        solved = _substitute(root, order, gradient.reshape(gradient.size // side, side))
+        for at in range(theta.size):
+            step[at] = -solved[at // side, at % side]
+            gain -= 0.5 * step[at] * gradient[at]
+    else:
+        for at in range(0, theta.size, side):
+            own = theta[at : at + side]
+            gain += _lasso_step(H, H[:0], own, gradient[at:], bounds[0], bounds[1], step[at:])
+    return gain
+
+
+@helper
+def _retained(before: Any, now: Any) -> float:
+    """The least share of any row's curvature that is left."""
+    least = 1.0
+    for i in range(before.size):
+        if now[i] < least * before[i]:
+            least = now[i] / before[i] if before[i] > 0.0 else 0.0
+    return least
+
+
+@kernel
+def newton(
+    X: Any,
+    y: Any,
+    weights: Any,
+    offset: Any,
+    shift: Any,
+    loss: Any,
+    finishing: Any,
+    lower: Any,
+    bounds: Any,
+    like: Any,
+    start: Any,
+    constant: bool,
+    coupled: bool,
+    aim: float,
+    enough: float,
+    dearness: float,
+    rough: bool,
+) -> Any:
+    """Each point's flat theta, gradient and cost side by side; the passes; and whether it arrived.
+
+    It arrives when the gap is under `aim` of J, after a step from under `enough`. `bounds` is None,
+    or l1 and the lower bound for each row of the Hessian, which costs `dearness` passes.
+    A `rough` run is only for a start: its last step is neither evaluated nor checked.
+    """
+    problem, count = ((X, y, weights, offset), shift, loss, finishing), start.size
+    (outputs, size), side = start.shape, start.shape[1] if constant else count
+    points, work = np.empty((1 + _MOST_STEPS, 2 * count + 1)), np.empty((3, count))
+    curvatures, H = np.empty(3 * outputs * (0 if constant else X.rows)), np.empty((side, side))
+    measured = curvatures[: curvatures.size // 3]
+    terms = curvatures[measured.size :].reshape(2, outputs, measured.size // outputs)
+    step, scale, least = work[0], work[1][:side], work[2]
+    for at in range(count):
+        points[0, at] = start[at // size, at % size]
+    points[0, -1] = _evaluate(problem, start, points[0][count:], terms)
+    metric, passes = (H, H, np.empty(0, np.intp)), 1
+    last_gain, left, length, rounding = np.inf, 0.0, 1.0, 0.0
+    for index in range(_MOST_STEPS if _TINY < points[0, -1] < _HUGE else 0):
+        theta, gradient, cost = points[index][:count], points[index][count:-1], points[index, -1]
+        gain = np.inf
+        if left >= KEPT:
+            gain = _step(metric, bounds, theta, gradient, step)
+            if gain <= aim * cost + rounding and (constant or last_gain <= enough * cost):
+                return points[: index + 1], passes, True
+        allowed = aim * cost + rounding
+        # A Hessian is kept if, at the present rate, steps will finish sooner than a new one would.
+        serving = gain < np.inf and gain * (gain / last_gain) ** dearness <= allowed
+        if not (serving or (constant and index)):
+            _hessian(problem, like, terms, coupled, lower, H)
+            passes, weakest = passes + 1, _least_pivot(H, shift, size, scale)
+            if not weakest < 1e-4:
+                break
+            for i in range(measured.size):
+                measured[i] = curvatures[measured.size + i]
+            if bounds is None:
+                varying = 0
+                for j in range(side):
+                    least[j], varying = weakest, varying + (H[j, j] > 0.0)
+                root, order = _pivoted_root(H, scale, least)
+                if order.size < varying:
+                    break
+                metric = H, root, order
+            gain = _step(metric, bounds, theta, gradient, step)
+        if not gain < np.inf or (constant and gain > last_gain / 2):
+            break
+        if rough and gain <= enough * cost:
+            for at in range(count):
+                theta[at] += step[at]
+            return points[: index + 1], passes, True
+        reached, rounding = points[index + 1], 0.0
+        for at in range(count):
+            blur = 2 * _EPSILON * (theta[at] + step[at])
+            rounding += blur * blur * H[at % side, at % side]
+        noise = 1e-13 * cost + 4 * np.sqrt(cost * rounding) + rounding
+        for _ in range(_MOST_CUTS):
+            for at in range(count):
+                reached[at] = theta[at] + length * step[at]
+            tried = reached[:count].reshape(outputs, size)
+            reached[-1], passes = _evaluate(problem, tried, reached[count:], terms), passes + 1
+            if cost - reached[-1] >= (1.0 if length > 1.0 else 0.1 * length) * gain - noise:
+                break
+            length *= 0.5 if reached[-1] < 2 * cost or length > 1.0 else 0.2
+        else:
+            break
+        left = _retained(measured, curvatures[measured.size :]) if length == 1.0 else 0.0
+        # A fall well beyond the promise means an exponential tail, where whole steps are too short.
+        on_tail = cost - reached[-1] > (1.2 if length <= 1.0 else 1.6) * gain > 1e-3 * cost
+        last_gain, length = gain, 2.0 if on_tail and bounds is None else 1.0
+    return points[:0], passes, False

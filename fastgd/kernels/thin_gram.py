@@ -1,0 +1,75 @@
+"""The Gram matrix of a few columns, which would leave most of the register tile empty.
+
+Here vectors run down the rows. A block is laid out as one line for each column, then one for the
+weights and two for weighted columns, and each entry is the dot product of two lines.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fastgd.kernels.block import fill
+from fastgd.kernels.memory import line, lines, load, store
+from fastgd.kernels.registers import LANES, LONG, multiply_add, padded_square, row_sums, vectors
+from fastgd.kernels.storage import NOTHING
+from fastgd.kernels.tile import aligned_empty, pack_transposed
+from fastgd.runtime.jit import allocating, helper
+
+#: Up to this many columns, this beats the tile.
+MOST_THIN = 40
+_BLOCK_CELLS = 3072
+
+
+@helper
+def _add_four(out: Any, at: int, sums: Any) -> None:
+    total = row_sums(padded_square(sums))
+    store(line(out), load(total, line(out), at, LANES) + total, at, LANES)
+
+
+@helper
+def _add_products(panel: Any, stride: int, count: int, size: int, out: Any) -> None:
+    """Add the block's upper triangle to `out`, two rows by four columns at a time."""
+    one, padded = vectors(1), size + LANES
+    weights = line(panel[size * stride :])
+    weighted = lines(vectors(2), panel, (size + 1) * stride, stride, 2)
+    upper, lower = line(panel[(size + 1) * stride :]), line(panel[(size + 2) * stride :])
+    for top in range(0, size, 2):
+        pair = lines(vectors(2), panel, top * stride, stride, size - top)
+        for at in range(0, count, LANES):
+            cells = load(one, pair, at, LANES) * load(one, weights, at, count - at)
+            store(weighted, cells, at, LANES)
+        for left in range(top, size, 4):
+            four = lines(vectors(4), panel, left * stride, stride, size - left)
+            first = second = vectors(4)
+            for at in range(0, count, LANES):
+                cells = load(one, four, at, LANES)
+                first = multiply_add(cells, load(one, upper, at, LANES), first)
+                second = multiply_add(cells, load(one, lower, at, LANES), second)
+            _add_four(out, top * padded + left, first)
+            _add_four(out, (top + 1) * padded + left, second)
+
+
+@helper
+def _add_blocks(operands: Any, size: int, depth: int, panel: Any, out: Any) -> None:
+    (X, shift, weights, extras, centres, ones), stride = operands, depth + LANES
+    for column in range(size - ones, size + 1):
+        fill(panel[column * stride :], depth, 1.0, NOTHING, np.intp(0))
+    for start in range(0, X.rows, depth):
+        count, columns = min(depth, X.rows - start), (np.intp(0), X.columns)
+        pack_transposed((X, shift, None), (start, start + count), columns, panel, (size, stride))
+        for extra in range(len(extras)):
+            target = panel[(X.columns + extra) * stride :]
+            fill(target, count, -centres[extra], extras[extra], start)
+        if weights.size:
+            fill(panel[size * stride :], count, 0.0, weights, start)
+        _add_products(panel, stride, count, size, out)
+
+
+@allocating
+def thin_gram(X: Any, shift: Any, weights: Any, extras: Any, centres: Any, ones: bool) -> Any:
+    size = X.columns + len(extras) + ones
+    depth = min(X.rows + LONG, max(128, min(256, _BLOCK_CELLS // size))) // LONG * LONG
+    out = np.zeros((size + LANES) * (size + LANES))
+    panel = aligned_empty((size + 3) * (depth + LANES), out)
+    _add_blocks((X, shift, weights, extras, centres, ones), size, depth, panel, out)
+    return out

@@ -1,0 +1,95 @@
+"""Compiling each piece of code once.
+
+Left to itself, Numba optimises a function and turns it into machine code, and then does both again
+inside every caller. Here a helper is only compiled as part of a kernel, and a kernel can call
+another where it lies.
+"""
+
+import functools
+import gc
+import hashlib
+import importlib
+from typing import Any
+
+from llvmlite import binding
+from numba import extending, types
+from numba.core import cgutils, codegen, compiler
+
+
+class _NoEngine:
+    def set_env(self, *_: Any) -> None:
+        """Code that never runs has no environment."""
+
+
+class _LinkOnlyLibrary(codegen.JITCodeLibrary):
+    """LLVM instructions that are kept as they are, for callers to link."""
+
+    codegen = _NoEngine()
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        self._ensure_finalized()
+        return 0
+
+
+class HelperCompiler(compiler.Compiler):
+    def __init__(self, typing: Any, target: Any, _: Any, *rest: Any) -> None:
+        super().__init__(typing, target, _LinkOnlyLibrary(target.codegen(), "helper"), *rest)
+
+
+class KernelCompiler(compiler.Compiler):
+    def compile_extra(self, function: Any) -> Any:
+        # Collecting garbage among the compiler's many small objects takes an eighth of its time.
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(function)
+        finally:
+            if collecting:
+                gc.enable()
+
+
+def _publish(module: str, name: str, kinds: tuple[Any, ...]) -> tuple[str, Any]:
+    """Compile or load a kernel, under a symbol that is the same in every process."""
+    dispatcher = getattr(importlib.import_module(module), name)
+    dispatcher.compile(kinds)
+    compiled = dispatcher.overloads[kinds]
+    symbol = f"{module}.{name}.{hashlib.sha256(str(kinds).encode()).hexdigest()[:16]}"
+    address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+    binding.add_symbol(symbol, address)
+    return symbol, compiled.signature.return_type
+
+
+def apart(kernel: Any) -> Any:
+    """`kernel`, for another to call without compiling a copy of it."""
+
+    def call(_: Any, *arguments: Any) -> Any:
+        kinds = tuple(map(types.unliteral, arguments))
+        publish = functools.partial(_publish, kernel.py_func.__module__, kernel.__name__, kinds)
+        symbol, result = publish()
+
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            # This runs before the caller is loaded from the cache.
+            context.active_code_library._reload_init.add(publish)
+            convention = context.call_conv
+            function = cgutils.get_or_insert_function(
+                builder.module, convention.get_function_type(result, kinds), symbol
+            )
+            status, value = convention.call_function(
+                builder, function, result, kinds, cgutils.unpack_tuple(builder, values[0])
+            )
+            with cgutils.if_unlikely(builder, status.is_error):
+                convention.return_status_propagate(builder, status)
+            return value
+
+        return result(types.StarArgTuple.from_types(kinds)), emit
+
+    return extending.intrinsic(call)
