@@ -19,7 +19,7 @@ from fastgd.losses.loss import Loss, as_loss
 from fastgd.objective.centring import choose_shift, typical_rows
 from fastgd.objective.penalty import Penalty
 from fastgd.objective.problem import Problem
-from fastgd.solvers.default import sample_rows
+from fastgd.solvers.start import sample_rows
 
 #: Solvers hold a few dozen copies of theta.
 MOST_PARAMETERS = 50_000_000

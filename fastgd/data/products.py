@@ -9,6 +9,7 @@ from fastgd.data.batch import Batch, Effort, Span, floats
 from fastgd.data.matrix import Matrix, in_place_storage, storage_of
 from fastgd.data.source import add_sums
 from fastgd.data.spans import split_rows
+from fastgd.data.sparse import SparseMatrix
 from fastgd.kernels import gram, matrix_products, vector_products
 from fastgd.kernels.registers import LANES
 from fastgd.kernels.storage import NO_EXTRAS, NOTHING, Rows, Sparse, Storage, read_only
@@ -29,13 +30,13 @@ def write_scores(batch: Batch, shift: Any, theta: np.ndarray, out: np.ndarray) -
     for_each(task, batch.ranges(Effort(outputs)))
 
 
-def column_sums(X: Matrix, factors: np.ndarray) -> np.ndarray:
-    """factors @ X in float64, for factors of (outputs, rows)."""
+def column_sums(X: Matrix, factors: np.ndarray, shift: Any = None) -> np.ndarray:
+    """factors @ (X - shift) in float64, for factors of (outputs, rows)."""
     dtype = np.float32 if factors.dtype == np.float32 else np.float64
 
     def task(bounds: tuple[int, int]) -> Any:
         part = np.ascontiguousarray(factors[:, bounds[0] : bounds[1]], dtype)
-        return vector_products.column_sums(X.part(*bounds), None, None, read_only(part))
+        return vector_products.column_sums(X.part(*bounds), shift, None, read_only(part))
 
     outputs = len(factors)
     ranges = split_rows(X.shape[0], (X.row_bytes + 8) * outputs, 8 * outputs * X.shape[1])
@@ -74,7 +75,9 @@ def upper_gram(
 
 def gram_effort(size: int, count: int = 1, scratch: int = 0) -> Effort:
     """The effort of `count` Gram matrices of `size` columns."""
-    return Effort(count * (1 + size / 100), scratch, 8 * count * size * size)
+    return Effort(
+        count * (1 + size / 100), scratch, 8 * count * size * size * (1 + (size > 256) * 2)
+    )
 
 
 def gram_matrix(batch: Batch, dtype: Any = np.float64) -> np.ndarray:
@@ -87,6 +90,36 @@ def gram_matrix(batch: Batch, dtype: Any = np.float64) -> np.ndarray:
     return np.asarray(
         gram.mirrored(batch.over_spans(task, add_sums, gram_effort(size)), size, False)
     )
+
+
+def row_products(X: Matrix, shift: Any, weights: Any) -> np.ndarray:
+    """(X - shift) @ diag(weights) @ (X - shift).T, for one weight or one for each column."""
+    (rows, columns), cells = X.shape, X.take(slice(None))
+    same = np.ptp(weights) == 0
+    if X.is_sparse:
+        cells = cells.astype(float)
+        cells.data -= 0.0 if shift is None else shift[cells.indices]
+        products = gram_matrix(
+            Batch(SparseMatrix(cells.T.tocsr()), None, None if same else weights, None, 0.0)
+        )
+    else:
+
+        def task(bounds: tuple[int, int]) -> np.ndarray:
+            own = slice(*bounds)
+            part = (
+                cells[:, own]
+                if shift is None
+                else np.subtract(cells[:, own], shift[own], dtype=float)
+            )
+            return upper_gram(
+                storage_of(part.T), None, NOTHING if same else floats(weights, *bounds), ones=False
+            )
+
+        slowness, _, result = gram_effort(rows)
+        ranges = split_rows(columns, 8 * rows * slowness, result, int(slowness) << 20)
+        products = gram.mirrored(fold(task, ranges, add_sums), rows, False)
+    products *= np.max(weights) if same else 1.0
+    return products
 
 
 def _cuts(length: int, count: int, multiple: int) -> list[tuple[int, int]]:

@@ -245,14 +245,14 @@ def row_terms(
     damping: float,
     shared: bool,
 ) -> Any:
-    """Each row's weighted slope, curvature and damped curvature, and what is left of its score.
+    """Each row's weighted slope, curvature, damped curvature, what is left of its score, and loss.
 
-    `scores` is (outputs, rows), and the result (4, outputs, rows). If `shared`, the outputs have
+    `scores` is (outputs, rows), and the result (5, outputs, rows). If `shared`, the outputs have
     one value between them. The damped curvature is at least `damping` times that of the parabola
     which has the loss's value and slope, and touches zero.
     """
     outputs, rows = scores.shape
-    workspace, terms = new_workspace(outputs), np.empty((4, outputs, rows))
+    workspace, terms = new_workspace(outputs), np.empty((5, outputs, rows))
     for start in range(0, rows, BLOCK):
         count = min(BLOCK, rows - start)
         load_targets(workspace, outputs, y, weights, start, count)
@@ -264,7 +264,7 @@ def row_terms(
                 workspace[fields_of(output) :],
                 workspace[fields_of(0 if shared else output) + VALUE :],
             )
-            for term, field in ((0, SLOPE), (1, CURVATURE), (3, SCORE)):
+            for term, field in ((0, SLOPE), (1, CURVATURE), (3, SCORE), (4, VALUE)):
                 copy(own[field:], count, terms[term, output][start:])
             _damp(values, own, count, damping, terms[2, output][start:])
     return terms

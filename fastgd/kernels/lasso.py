@@ -16,6 +16,7 @@ import numpy as np
 
 from fastgd.kernels.block import dot
 from fastgd.kernels.cholesky import subtract_multiple
+from fastgd.kernels.triangular import backward, forward
 from fastgd.runtime.jit import helper, kernel
 
 _SWEEPS, _ROUNDS = 30, 5000
@@ -49,21 +50,6 @@ def _sweep(model: Any, slope: Any, theta: Any) -> bool:
 
 
 @helper
-def _forward(R: Any, x: Any) -> None:
-    """x = R.T⁻¹ x, for as much of R as x is long."""
-    for t in range(x.size):
-        x[t] /= R[t, t]
-        subtract_multiple(x[t + 1 :], x[t], R[t][t + 1 :])
-
-
-@helper
-def _backward(R: Any, x: Any) -> None:
-    """x = R⁻¹ x"""
-    for t in range(x.size - 1, -1, -1):
-        x[t] = (x[t] - dot(x[t + 1 :], R[t][t + 1 :])) / R[t, t]
-
-
-@helper
 def _remeasure(model: Any, free: Any, column: Any, j: int) -> float:
     """Correct R's new `column` from the root, and return its squared pivot, or 0 for rounding."""
     (H, root, _, _, _), (R, members, _, work) = model, free
@@ -72,7 +58,7 @@ def _remeasure(model: Any, free: Any, column: Any, j: int) -> float:
     for _ in range(3):
         for t in range(column.size):
             blend[t], overlap[t] = column[t], 0.0
-        _backward(R, blend)
+        backward(R, blend)
         left, size = 0.0, np.sqrt(H[j, j])
         for row in range(len(root)):
             rest = root[row, j]
@@ -81,7 +67,7 @@ def _remeasure(model: Any, free: Any, column: Any, j: int) -> float:
             for t in range(column.size):
                 overlap[t] += rest * root[row, members[t]]
             left += rest * rest
-        _forward(R, overlap)
+        forward(R, overlap)
         for t in range(column.size):
             column[t] += overlap[t]
             size += abs(blend[t]) * np.sqrt(H[members[t], members[t]])
@@ -95,7 +81,7 @@ def _append(model: Any, free: Any, count: int, j: int) -> bool:
     column = work[0][:count]
     for t in range(count):
         column[t] = H[j, members[t]]
-    _forward(R, column)
+    forward(R, column)
     left = H[j, j] - dot(column, column)
     if not left > _TRUSTED * H[j, j]:
         left = _remeasure(model, free, column, j) if root.size else 0.0
@@ -133,7 +119,7 @@ def _settle(free: Any, count: int, theta: Any, signs: Any) -> int:
         step = work[0][:count]
         for t in range(count):
             step[t] = -pulls[t]
-        _backward(R, step)
+        backward(R, step)
         length, first = 1.0, -1
         for t in range(count):
             j = members[t]
@@ -244,7 +230,7 @@ def lasso_step(
         fall = _measure(model, start, theta, step, slope)
         for t in range(count):
             pulls[t] = slope[members[t]] + l1[members[t]] * signs[members[t]]
-        _forward(R, pulls[:count])
+        forward(R, pulls[:count])
         if not settled:
             count, settled = _settle(free, count, theta, signs), True
             continue

@@ -5,34 +5,56 @@ pivots. Each variable that is left gives a doubtful direction, whose curvature i
 the rows themselves by `probe`. Well-conditioned data never pays for this.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fastgd.kernels.cholesky import pivoted_root, substitute
+from fastgd.kernels.gram import mirrored
+from fastgd.kernels.triangular import plain_root, solve_in_place
+from fastgd.objective.vectors import inner
 
 EPSILON = float(np.finfo(float).eps)
 #: A pivot with less of its variable left than this has fewer than five good digits.
 _TRUSTED = 1e-10
-_LAPACK_SIZE = 700
+#: The sizes from which no pivoting is tried first, and from which LAPACK's threads pay.
+_PLAIN_SIZE, _LAPACK_SIZE, _LAPACK_PLAIN_SIZE = 100, 700, 1400
 #: Directions V, one in each row, to V @ H and V @ H @ V.T.
 Probe = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
-def _unpivoted(A: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray, float] | None:
-    """A root, its order and its `weakest`, for a large A that is plainly well conditioned."""
-    from scipy.linalg import lapack
+class PlainFactor:
+    """A's root without pivoting, which is several times faster. It has none if `weakest` is 0."""
 
-    unit = np.sqrt(scale)
-    lower, failed = lapack.dpotrf(_scaled(A, unit).T, lower=True, overwrite_a=True)
-    # With the norm given as 1, this estimates the smallest eigenvalue, and tends to err low.
-    weakest = 0.0 if failed else float(lapack.dpocon(lower, 1.0, "L")[0])
-    return (
-        (np.multiply(lower.T, unit, out=lower.T), np.arange(len(A)), weakest)
-        if weakest > 1e-5
-        else None
-    )
+    def __init__(self, A: np.ndarray) -> None:
+        if len(A) < _LAPACK_PLAIN_SIZE:
+            self.root = np.zeros(A.shape)
+            definite = plain_root(np.ascontiguousarray(A), self.root)
+        else:
+            from scipy.linalg import lapack
+
+            lower, failed = lapack.dpotrf(A.T, lower=True)
+            self.root, definite = lower.T, not failed
+        #: About the least eigenvalue of A scaled to a unit diagonal, by inverse iteration.
+        self.weakest = 0.0
+        if definite:
+            unit, probe = np.sqrt(A.diagonal()), np.sin(np.arange(1.0, len(A) + 1) ** 2)[None]
+            first = unit * self.solve(unit * probe)
+            second = unit * self.solve(unit * first)
+            self.weakest = min(1.0, math.sqrt(inner(first, first) / inner(second, second)))
+
+    def solve(self, right: np.ndarray) -> np.ndarray:
+        """A⁻¹ b for each row b of `right`."""
+        solve_in_place(self.root, out := np.array(right, order="C"))
+        return out
+
+    def inverse(self) -> np.ndarray:
+        from scipy.linalg import lapack
+
+        upper = lapack.dpotri(self.root.T, lower=True)[0].T
+        return np.asarray(mirrored(upper.ravel(), len(upper), False))
 
 
 def _scaled(A: np.ndarray, unit: np.ndarray) -> np.ndarray:
@@ -67,12 +89,16 @@ class Factor:
         least = _TRUSTED
         if sizes is not None:  # far off centre, a column's own rounding may be all that is left
             least = min(max(least, 16 * ((self._rounding**2 / scale) * self.varies).max()), 1e-4)
-        plain = _unpivoted(H, scale) if len(H) >= _LAPACK_SIZE and least < 1e-5 else None
-        self.root, self.order = plain[:2] if plain else _cholesky(H, scale, least)
-        last = self.order[-1] if len(self.order) else None
-        #: The least share of a variable that no other explains: about 1 / the condition number.
-        self.weakest = 1.0 if last is None else float(self.root[-1, last] ** 2 / scale[last])
-        self.weakest = min(1.0, plain[2]) if plain else self.weakest
+        self._plain = self._unpivoted(H, 10 * least) if len(H) >= _PLAIN_SIZE else None
+        if self._plain:
+            self.order = np.flatnonzero(self.varies)
+            self.root = self._plain.root if self.varies.all() else self._plain.root[self.order]
+            #: The least share of a variable that no other explains: about 1 / the condition number.
+            self.weakest = self._plain.weakest
+        else:
+            self.root, self.order = _cholesky(H, scale, least)
+            last = self.order[-1] if len(self.order) else None
+            self.weakest = 1.0 if last is None else float(self.root[-1, last] ** 2 / scale[last])
         #: About the relative error of a solution.
         self.error = 64 * EPSILON / self.weakest
         #: Directions that change no score, one in each row, and the variable that each moves by 1.
@@ -81,8 +107,19 @@ class Factor:
         if self.doubtful and probe:
             self._resolve(H, probe)
 
+    def _unpivoted(self, H: np.ndarray, least: float) -> PlainFactor | None:
+        """The plain factor, if H is well conditioned. A variable that never varies stands alone."""
+        if not self.varies.all():
+            H, flat = H.copy(), np.flatnonzero(~self.varies)
+            H[flat] = H[:, flat] = 0.0
+            H[flat, flat] = 1.0
+        plain = PlainFactor(H)
+        return plain if plain.weakest > least else None
+
     def solve(self, right: np.ndarray) -> np.ndarray:
         """H⁻¹ b for each row b of `right`. Variables that others can stand in for stay zero."""
+        if self._plain:
+            return self._plain.solve(right * self.varies)
         return np.asarray(substitute(self.root, self.order, np.ascontiguousarray(right)))
 
     def _noise(self, directions: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 
 from fastgd.data.batch import make_batch
 from fastgd.data.products import gram_matrix
+from fastgd.kernels.directions import centred_step
 from fastgd.kernels.lasso import lasso_step
 from fastgd.objective.factor import EPSILON, Factor
 from fastgd.objective.problem import Point, Problem
@@ -177,10 +178,7 @@ class DiagonalMetric:
 
     def solve(self, gradient: np.ndarray, free: np.ndarray | None = None) -> np.ndarray:
         """Entries that are not `free` stay zero."""
-        step = (gradient - self.centres * gradient[:, :1]) * self.scales
-        if free is not None:
-            step *= free
-        step[:, 0] -= np.einsum("kj,kj->k", step, np.broadcast_to(self.centres, step.shape))
+        centred_step(gradient, self.centres, self.scales, free, step := np.empty(gradient.shape))
         return step
 
     def most_gap(self, steepest: np.ndarray, l2: np.ndarray) -> float:

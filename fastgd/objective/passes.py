@@ -77,7 +77,7 @@ class Curvature:
         terms = fused.row_terms(
             span.y, span.weights, read_only(z), *loss.compiled(), damping, loss.is_softmax
         )
-        self.slopes, self.own, self.diagonal, chances = terms
+        self.slopes, self.own, self.diagonal, chances, self.values = terms
         self.chances = chances if loss.is_softmax else None
         self.weights = span.weights if span.weights.size else 1.0
 

@@ -23,6 +23,13 @@ class Outgrown(Exception):
     """Too many coefficients are in play for a dense Hessian."""
 
 
+def next_damping(damping: float, length: float) -> float:
+    """Damp more after a step that had to be cut short, and less after a whole one."""
+    if length < 0.1:
+        return min(1.0, damping / max(length, 1e-3))
+    return max(LEAST_DAMPING, damping / 10) if length > 0.7 else damping
+
+
 def suits_float32(problem: Problem) -> bool:
     return problem.size >= _FLOAT32_SIZE and not problem.is_sparse
 
@@ -79,7 +86,9 @@ class Guide:
         in_play = (point.theta != 0).any(axis=0)[1:]
         urgency[in_play] = np.inf
         used = int(in_play.sum())
-        most = (_MOST_IN_SPARSE_SET if self.problem.is_sparse else MOST_DENSE) // coupled_size(self.problem, 1)
+        most = (_MOST_IN_SPARSE_SET if self.problem.is_sparse else MOST_DENSE) // coupled_size(
+            self.problem, 1
+        )
         count = min(
             max(2 * used, min(128, 8 + self.problem.source.size.rows // 8)),
             int((urgency > 0).sum()),
@@ -142,10 +151,5 @@ class Guide:
         return (left, kept) if left >= 1e-3 else (0.0, 0.0)
 
     def stepped(self, length: float) -> None:
-        """Damp more after a step that had to be cut short, and less after a whole one."""
-        self.age += 1
-        if length < 0.1:
-            self.wanted_damping = min(1.0, self.damping / max(length, 1e-3))
-            self.strikes += 1
-        elif length > 0.7:
-            self.wanted_damping = max(LEAST_DAMPING, self.damping / 10)
+        self.age, self.strikes = self.age + 1, self.strikes + (length < 0.1)
+        self.wanted_damping = next_damping(self.damping, length)

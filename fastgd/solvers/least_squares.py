@@ -8,15 +8,17 @@ from fastgd.kernels import compensated
 from fastgd.objective.metrics import DenseMetric
 from fastgd.objective.problem import Point, Problem
 from fastgd.objective.quadratic import Quadratic
-from fastgd.objective.vectors import inner
 from fastgd.solvers.driver import CONVERGED, STALLED, Steps
 from fastgd.solvers.guide import FLOAT32_WEAKEST
 from fastgd.solvers.small import PRECISE_CELLS
+from fastgd.solvers.start import first_point
 
 #: With no pivot below this, the Gram matrix alone gives about ten digits of each coefficient.
 _WELL_CONDITIONED = 1e-5
 #: The proven error of predictions, relative to y's spread, at which sampled descent stops.
 _PREDICTION_ERROR = 1e-8
+#: From this many features on, a Gram matrix in float32 and two passes beat one in float64.
+_FLOAT32_SIZE = 200
 
 
 def _refine(problem: Problem, metric: DenseMetric, theta: np.ndarray, precise: bool) -> Steps:
@@ -41,7 +43,7 @@ def _refine(problem: Problem, metric: DenseMetric, theta: np.ndarray, precise: b
     return CONVERGED
 
 
-def by_gram(problem: Problem, start: np.ndarray | None) -> Steps:
+def _by_gram(problem: Problem, start: np.ndarray | None) -> Steps:
     """Yields J at `start`, if there is one, and then steps to the optimum."""
     quadratic = Quadratic(problem)
     if start is not None:
@@ -59,41 +61,65 @@ def by_gram(problem: Problem, start: np.ndarray | None) -> Steps:
     return (yield from _refine(problem, metric, theta, small or metric.factor.weakest < 1e-10))
 
 
-def by_sample(problem: Problem) -> Generator[Point, None, bool]:
-    """Conjugate gradients in the metric of a sample. Returns whether that reached the optimum.
+def _each_output(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return np.asarray(np.einsum("kj,kj->k", left, right))
+
+
+def _by_rough_gram(problem: Problem, rows: Problem) -> Generator[Point, None, bool]:
+    """Conjugate gradients in the float32 metric of `rows`. Returns whether they arrived.
 
     With hundreds of features, this takes a fraction of the time of the whole Gram matrix.
     """
-    assert problem.sample is not None
-    rows, share = problem.on(problem.sample), problem.sample.weight / problem.source.size.weight
-    quadratic = Quadratic(rows, np.float32)
+    share, quadratic = (
+        rows.source.size.weight / problem.source.size.weight,
+        Quadratic(rows, np.float32),
+    )
     if not quadratic.finite:
         return False
     metric = DenseMetric(rows, quadratic.centre, quadratic.hessian, probing=False)
     if metric.factor.doubtful or metric.factor.weakest < FLOAT32_WEAKEST:
         return False
-    centre = rows.point(quadratic.centre, quadratic.sums.copy())
-    point = problem.evaluate(centre.theta + metric.step(centre)[0])
+    costs, slopes = rows.finish(quadratic.centre, quadratic.sums.copy())
+    point = problem.evaluate(quadratic.centre - metric.solve(slopes))
     problem.refuse_non_finite(point.cost, point.gradient)
-    # The spread that the sample shows may be an outlier's; its share of it is certain.
-    explained = -0.5 * centre.gradient[0, 0] ** 2 * problem.intercept
-    allowed = _PREDICTION_ERROR**2 * max(share * (centre.cost + explained), point.cost)
-    direction, last_gain = np.zeros(problem.shape), np.inf
+    # The spread that a sample shows may be an outlier's; its share of it is certain.
+    allowed = _PREDICTION_ERROR**2 * share * (costs - 0.5 * slopes[:, 0] ** 2 * problem.intercept)
+    direction, last_gains = np.zeros(problem.shape), np.full(problem.outputs, np.inf)
     while not metric.overlooks(point):
         yield point
-        step, gain = metric.step(point)
-        if gain <= share * min(allowed, 1e-10 * point.cost + metric.rounding(point.theta)):
-            yield Point(point.theta + step, max(0.0, point.cost - gain), point.gradient)
+        step = -metric.solve(point.gradient)
+        gains = -0.5 * _each_output(step, point.gradient)
+        enough = np.minimum(allowed, 1e-10 * point.cost + metric.rounding(point.theta))
+        if not (moving := gains > share * enough).any():
+            yield Point(point.theta + step, max(0.0, point.cost - gains.sum()), point.gradient)
             return True
-        if gain > 0.2 * last_gain:
+        if (gains > 0.2 * last_gains)[moving].any():
             break
-        direction, last_gain = step + (gain / last_gain) * direction, gain
+        direction, last_gains = step + np.nan_to_num(gains / last_gains)[:, None] * direction, gains
+        direction[~moving] = 0.0
         ahead = problem.evaluate(point.theta + direction)
         # J is a parabola along the line, so its minimum there costs no further pass.
-        change, slope = ahead.gradient - point.gradient, inner(point.gradient, direction)
-        if not (curvature := inner(change, direction)) > 0:
+        change = ahead.gradient - point.gradient
+        if not ((bends := _each_output(change, direction)) > 0)[moving].all():
             break
-        length = -slope / curvature
-        cost = max(0.0, ahead.cost - 0.5 * curvature * (1 - length) ** 2)
-        point = Point(point.theta + length * direction, cost, point.gradient + length * change)
+        lengths = np.nan_to_num(-_each_output(point.gradient, direction) / bends)[:, None]
+        cost = max(0.0, ahead.cost - 0.5 * float((bends * (1 - lengths[:, 0]) ** 2).sum()))
+        point = Point(point.theta + lengths * direction, cost, point.gradient + lengths * change)
     return False
+
+
+def solve(problem: Problem, start: np.ndarray | None) -> Steps:
+    """Steps to the optimum. J at `start` comes first, unless it is zero and would cost a pass."""
+    roomy = problem.size > _FLOAT32_SIZE and problem.source.size.rows > 2 * problem.size
+    dense = problem.source.in_memory and not problem.is_sparse
+    if problem.sample or (roomy and dense and problem.penalty.smooth):
+        if start is not None and start.any():
+            yield first_point(problem, start)
+        if (
+            yield from _by_rough_gram(
+                problem, problem.on(problem.sample) if problem.sample else problem
+            )
+        ):
+            return CONVERGED
+        start = None
+    return (yield from _by_gram(problem, start))

@@ -15,6 +15,8 @@ from fastgd.solvers.secants import Secants
 
 #: A gap below this share of J cannot be seen in float64.
 INVISIBLE = 1e-15
+#: The relative gap that a fit stays within by default; up to this many parameters, with a proof.
+PROMISED, MOST_PROVED = 1e-9, 1536
 
 
 class Tolerance(NamedTuple):
@@ -57,7 +59,7 @@ class _Descent:
     def __init__(self, guide: Guide, point: Point, tolerance: Tolerance) -> None:
         self.guide, self.problem = guide, guide.problem
         self.point, self.tolerance = point, tolerance
-        self.secants, self.first_cost = Secants(10), abs(point.cost)
+        self.secants, self.first_cost = Secants(10, point.theta.size), abs(point.cost)
         self.separation = separation_scale(self.problem, point.cost)
         self.last_gain, self.rounding = math.inf, 0.0
         self.damped_at: Point | None = None

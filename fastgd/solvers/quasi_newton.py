@@ -29,10 +29,12 @@ class Landscape(NamedTuple):
     #: Asked when J has stopped falling between two points: why to stop, or None to go on.
     verdict: Callable[[Point, Point, float], Stop | None] = lambda *_: PLAUSIBLE
     penalty: Penalty | None = None
-    #: Whether the metric changes with theta.
-    changing: bool = False
+    #: After how many steps the metric is first measured again; 0 if it is constant.
+    renewal: int = 0
     #: Whether a point, with its smallest subgradient and the metric, is certainly close enough.
     proved: Callable[[Point, np.ndarray, Any], bool] = lambda *_: False
+    #: How many steps L-BFGS remembers.
+    memory: int = 30
 
 
 def _advance(
@@ -89,10 +91,10 @@ def _hopeless(falls: list[float], aim: float, budget: float) -> bool:
 
 def quasi_newton(landscape: Landscape, point: Point, budget: float = math.inf) -> Steps:
     """Descend from `point`, which is not yielded again. It gives up if `budget` steps won't do."""
-    secants, metric = Secants(30 if point.theta.size < 100_000 else 10), landscape.metric(point)
-    falls, renew_at, mark = [0.0], 1, point  # the running total of J's fall, from its slopes
+    secants, metric = Secants(landscape.memory, point.theta.size), landscape.metric(point)
+    falls, renew_at, mark = [0.0], landscape.renewal, point  # each step's fall is from its slopes
     for index in itertools.count():
-        if landscape.changing and index == renew_at:
+        if index and index == renew_at:
             metric, renew_at = landscape.metric(point), index + min(index + 1, 25)
         steepest, direction = _direction(landscape, metric, secants, point)
         gain = -0.5 * inner(steepest, direction)

@@ -1,62 +1,73 @@
-"""A start for data with far more features than rows, from a fit with one feature for each row.
+"""Newton's method with one unknown for each row, whose steps cost rows³ and no pass."""
 
-With an l2 penalty the optimal coefficients are a combination of the rows, and so are the smallest
-ones without it. The fit then depends on X only through the rows' inner products.
-"""
-
-from collections.abc import Callable
+import math
 
 import numpy as np
 
-from fastgd.data.batch import Batch, make_batch
-from fastgd.data.products import column_sums, gram_matrix
-from fastgd.data.source import Memory
-from fastgd.data.spans import split_rows
-from fastgd.objective.centring import typical_rows
-from fastgd.objective.factor import Factor
-from fastgd.objective.penalty import Penalty
+from fastgd.kernels.newton import KEPT
 from fastgd.objective.problem import Point, Problem
+from fastgd.objective.row_space import RowSpace, Singular
+from fastgd.objective.vectors import inner
+from fastgd.solvers.driver import CONVERGED, STALLED, Steps
+from fastgd.solvers.guide import LEAST_DAMPING, next_damping
+from fastgd.solvers.line_search import Trial, search
 
-_MOST_PARAMETERS = 3000
-
-
-def suits(problem: Problem) -> bool:
-    rows, penalty = problem.source.size.rows, problem.penalty
-    outputs = 1 if problem.loss.is_squared else problem.outputs
-    alike = penalty.l2[1:].all() if penalty.has_l2 else problem.loss.is_squared
-    whole = problem.head is not None and problem.head[0].rows == rows
-    wide = problem.size > max(256, 1.5 * rows) and rows * outputs <= _MOST_PARAMETERS
-    return bool(wide and whole and alike and penalty.smooth)
+_MOST_STEPS, _MOST_LIFTS = 200, 4
+#: The relative gap to aim for, which leaves the coefficients about seven digits.
+_AIM = 1e-15
 
 
-def _inner_products(batch: Batch, shift: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    cells = batch.X.take(slice(None))
-    if batch.X.is_sparse:
-        cells = cells.astype(float)
-        cells.data = (cells.data - shift[cells.indices]) * scale[cells.indices]
-        return np.asarray((cells @ cells.T).toarray())
-    total = np.zeros((batch.rows, batch.rows))
-    for part in split_rows(len(shift), 8 * batch.rows, batch.rows**2):
-        columns = slice(*part)
-        total += gram_matrix(make_batch(((cells[:, columns] - shift[columns]) * scale[columns]).T))
-    return total
+def _advance(space: RowSpace, point: Point, step: np.ndarray, gain: float) -> Trial | None:
+    def along(length: float) -> Trial:
+        reached = space.evaluate(point.theta + length * step)
+        return Trial(length, reached, inner(reached.gradient, step))
+
+    # A trial costs next to nothing here, so the search is close.
+    return search(along, Trial(0.0, point, -2 * gain), 1e-12 * abs(point.cost), 0.1, 1e6)
 
 
-def start(problem: Problem, solve: Callable[[Problem], Point]) -> np.ndarray:
-    """`solve` gives the optimum of the reduced problem."""
-    assert problem.head is not None
-    batch, shift, penalty = problem.head[0], problem.shifts, problem.penalty
-    scale = penalty.l2[1:] ** -0.5 if penalty.has_l2 else np.ones(len(shift))
-    products = _inner_products(batch, shift, scale)
-    problem.refuse_non_finite(products)
-    factor = Factor(products)
-    reduced_batch = make_batch(factor.root.T, batch.y, batch.weights, batch.offset)
-    reduced_penalty = Penalty(len(factor.root), l2=float(penalty.has_l2))
-    reduced = Problem(
-        Memory(reduced_batch), problem.loss, reduced_penalty, problem.outputs, problem.intercept
-    )
-    reduced.head = reduced_batch, typical_rows(reduced_batch)
-    found = solve(reduced).theta
-    amounts = factor.solve(found[:, 1:] @ factor.root)
-    coef = column_sums(batch.X, amounts) - np.outer(amounts.sum(axis=1), shift)
-    return np.column_stack([found[:, 0], coef * scale**2])
+def _settle(space: RowSpace, point: Point, floor: float, damping: float) -> Point:
+    """Step until only rounding is left to gain."""
+    last_gain = math.inf
+    for _ in range(_MOST_STEPS):
+        change = (curvature := space.curvature(point.theta, damping)) / space.metric
+        if not (change.min() > 0.9 and change.max() < 1.1):
+            space.factor(curvature)
+        step, gain = space.step(point)
+        small = gain <= _AIM * abs(point.cost) + floor or last_gain / 2 < gain < 1e-11 * point.cost
+        if not small and (trial := _advance(space, point, step, gain)):
+            point, last_gain, damping = trial.point, gain, next_damping(damping, trial.length)
+        elif damping > LEAST_DAMPING:
+            damping = LEAST_DAMPING
+        else:
+            break
+    return point
+
+
+def _arrived(space: RowSpace, point: Point, allowed: float) -> bool:
+    if not space.penalised:  # its steps are damped, so only an exact fit is proof
+        return point.cost <= allowed
+    step, gain = space.step(point)
+    states = point.theta, point.theta + step
+    kept = min((space.curvature(state, LEAST_DAMPING) / space.metric).min() for state in states)
+    return bool(kept >= KEPT and abs(gain) <= allowed)
+
+
+def descend(problem: Problem, start: Point, intercepts: np.ndarray, enough: float) -> Steps:
+    """Yields one point, if it is better than `start`. It is within `enough` unless it stalls."""
+    space, theta, stop = RowSpace(problem), None, STALLED
+    point = space.evaluate(space.start(intercepts))
+    floor, damping = 1e-29 * abs(point.cost), 1e-2
+    try:
+        for _ in range(_MOST_LIFTS):
+            # Rounding in the inner products is found and mended through the true scores.
+            theta, state = space.lift(_settle(space, point, floor, damping).theta)
+            point, damping = space.evaluate(state), LEAST_DAMPING
+            if _arrived(space, point, enough / 100 * abs(point.cost) + 1e3 * floor):
+                stop = CONVERGED
+                break
+    except Singular:
+        pass
+    if theta is not None and (reached := problem.evaluate(theta)).cost <= start.cost:
+        yield reached
+    return stop

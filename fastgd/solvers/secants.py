@@ -1,29 +1,33 @@
 """L-BFGS: correcting a metric with what recent steps showed of the curvature."""
 
-import collections
 from collections.abc import Callable
 
 import numpy as np
 
+from fastgd.kernels.directions import rewind, unwind
 from fastgd.objective.problem import Point
 from fastgd.objective.vectors import inner
 
 
 class Secants:
-    def __init__(self, most: int) -> None:
-        self._pairs: collections.deque[tuple[np.ndarray, np.ndarray, float]]
-        self._pairs = collections.deque(maxlen=most)
+    def __init__(self, most: int, size: int) -> None:
+        self._pairs, self._curvatures = np.empty((most, 2, size)), np.empty(most)
+        self._added = 0
 
     def __len__(self) -> int:
-        return len(self._pairs)
+        return min(self._added, len(self._pairs))
 
     def clear(self) -> None:
-        self._pairs.clear()
+        self._added = 0
 
     def add(self, before: Point, after: Point) -> None:
-        step, change = after.theta - before.theta, after.gradient - before.gradient
-        if (curvature := inner(step, change)) > 0:
-            self._pairs.append((step, change, curvature))
+        at = self._added % len(self._pairs)
+        step = np.subtract(after.theta.ravel(), before.theta.ravel(), out=self._pairs[at, 0])
+        change = np.subtract(
+            after.gradient.ravel(), before.gradient.ravel(), out=self._pairs[at, 1]
+        )
+        self._curvatures[at] = inner(step, change)  # a pair without any is passed over
+        self._added += 1
 
     def direction(
         self,
@@ -33,18 +37,19 @@ class Secants:
         free: np.ndarray | None = None,
     ) -> np.ndarray:
         """The quasi-Newton step in the `free` entries. `rescale` suits a metric of unsure size."""
-        pairs = list(self._pairs)
-        if free is not None:
-            pairs = [(step * free, change * free, 0.0) for step, change, _ in pairs]
-            pairs = [(s, c, own) for s, c, _ in pairs if (own := inner(s, c)) > 0]
-        rest, shares = -gradient, []
-        for step, change, curvature in reversed(pairs):
-            shares.append(inner(step, rest) / curvature)
-            rest -= shares[-1] * change
-        direction = solve(rest)
-        if rescale and pairs:
-            _, change, curvature = pairs[-1]
-            direction *= curvature / max(inner(change, solve(change)), 1e-300)
-        for (step, change, curvature), share in zip(pairs, reversed(shares), strict=True):
-            direction += (share - inner(change, direction) / curvature) * step
+        if not (count := len(self)):
+            return solve(-gradient)
+        newest, curvatures = (self._added - 1) % count, self._curvatures.copy()
+        mask = None if free is None else free.ravel()
+        ring, rest, shares = (
+            (self._pairs[:count], newest, curvatures, mask),
+            -gradient,
+            np.empty(count),
+        )
+        unwind(*ring, rest.reshape(-1), shares)
+        direction = np.ascontiguousarray(solve(rest))
+        if rescale and curvatures[newest] > 0:
+            change = self._pairs[newest, 1].reshape(gradient.shape)
+            direction *= curvatures[newest] / max(inner(change, solve(change)), 1e-300)
+        rewind(*ring, direction.reshape(-1), shares)
         return direction

@@ -15,7 +15,6 @@ from fastgd.losses.workspace import BLOCK
 from fastgd.objective.metrics import DiagonalMetric, coupled_size
 from fastgd.objective.passes import Scoring
 from fastgd.objective.problem import Point, Problem
-from fastgd.solvers import default
 from fastgd.solvers.driver import STALLED, Steps, Stop
 from fastgd.solvers.first_order import (
     Arrival,
@@ -26,6 +25,7 @@ from fastgd.solvers.first_order import (
     optimum_from,
 )
 from fastgd.solvers.guide import Guide
+from fastgd.solvers.start import first_point, plain_start
 
 _EMPTY = np.empty((0, 0))
 _MOST_DENSE = 512
@@ -158,8 +158,8 @@ class SGD:
             yield point
 
     def _scaled(self, problem: Problem, start: np.ndarray | None) -> Iterator[Point]:
-        theta = default.plain_start(problem) if start is None else problem.inner(start)
-        point = default.first_point(problem, theta)
+        theta = plain_start(problem) if start is None else problem.inner(start)
+        point = first_point(problem, theta)
         yield point
         rate = min(1.0, _REACH * self._batch_size(problem) / problem.source.size.rows)
         last_fall, rule = math.inf, None

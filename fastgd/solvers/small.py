@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fastgd.data.batch import Batch
 from fastgd.data.products import gram_layout
 from fastgd.kernels.newton import newton
 from fastgd.objective.problem import Point, Problem
+from fastgd.solvers import estimates
 from fastgd.solvers.newton import Tolerance
 
 #: Beyond this estimate for a Hessian and its factor, threads and reuse gain more than Python loses.
@@ -14,24 +14,17 @@ _MOST_NANOSECONDS = 400_000
 PRECISE_CELLS = 1000
 
 
-def _hessian_nanoseconds(problem: Problem, rows: int) -> float:
-    size, outputs = problem.size, 1 if problem.loss.is_squared else problem.outputs
-    blocks = outputs * (outputs - 1) // 2 if problem.loss.is_softmax else outputs
-    return rows * blocks * (1 + size * (size + 16) / 70) + (size * outputs) ** 3 / 40
-
-
-def _pass_nanoseconds(problem: Problem, batch: Batch) -> float:
-    return batch.rows * problem.outputs * (2 + batch.X.row_bytes / 40)
-
-
 def suits(problem: Problem) -> bool:
     if not problem.source.in_memory:
         return False
-    batch = problem.source.first()
-    passing = _pass_nanoseconds(problem, batch)
-    if problem.loss.is_squared:  # its rival makes one pass in place of three
-        return batch.rows * problem.size > PRECISE_CELLS and passing < _MOST_NANOSECONDS / 12
-    return _hessian_nanoseconds(problem, batch.rows) + passing < _MOST_NANOSECONDS
+    one_pass, rows = estimates.one_pass(problem), problem.source.size.rows
+    # For the squared loss, the other way makes one pass in place of three.
+    if problem.loss.is_squared and not (
+        rows * problem.size > PRECISE_CELLS and one_pass < _MOST_NANOSECONDS / 10
+    ):
+        return False
+    wide = problem.size > max(64, 1.5 * rows)
+    return not wide and estimates.hessian(problem) + one_pass < _MOST_NANOSECONDS
 
 
 def descend(
@@ -43,7 +36,7 @@ def descend(
     if not penalty.smooth:
         copies = 1 if loss.is_squared else problem.outputs
         bounds = np.concatenate([penalty.l1] * copies), np.concatenate([lower] * copies)
-    dearness = 1 + _hessian_nanoseconds(problem, batch.rows) / _pass_nanoseconds(problem, batch)
+    dearness = 1 + estimates.hessian(problem) / estimates.one_pass(problem)
     points, passes, arrived = newton(
         *batch.whole(),
         problem.shift,

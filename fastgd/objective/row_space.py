@@ -1,0 +1,133 @@
+"""J with one unknown for each row, for data that has about as many features as rows, or more.
+
+With an l2 penalty the optimal coefficients are a combination of the rows, and so are the smallest
+ones without it. J then depends on X only through the rows' inner products K: the amounts a give the
+scores K @ a + intercept, and the penalty ½ a·K·a.
+
+A state is (outputs, 2·rows + 1): the amounts, the scores, the intercept. Scores are carried along,
+so a point on a line costs no product. Costs here are sums over the rows, not means.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fastgd.data.batch import Batch, Span, make_batch
+from fastgd.data.products import column_sums, row_products, write_scores
+from fastgd.objective.factor import PlainFactor
+from fastgd.objective.passes import Curvature
+from fastgd.objective.problem import Point, Problem
+from fastgd.objective.vectors import inner
+
+#: A factor that is weaker than this gives steps with fewer than about three good digits.
+_WEAKEST = 1e-13
+#: Without a penalty, steps are damped as if by one that is this much weaker than the data.
+_UNPENALISED = 1e7
+_LEAST_CURVATURE = 1e-200
+
+
+class Singular(Exception):
+    """The rows' inner products have lost too many digits."""
+
+
+class RowSpace:
+    def __init__(self, problem: Problem) -> None:
+        assert problem.head is not None
+        self.problem, self.batch, penalty = problem, problem.head[0], problem.penalty
+        self.rows, self.penalised = self.batch.rows, float(penalty.has_l2)
+        self._span = Span(None, *self.batch.targets_of(0, self.rows))  # type: ignore[arg-type]
+        self._scale = 1 / (self.batch.weight * (penalty.l2[1:] if penalty.has_l2 else 1.0))
+        self.products = row_products(self.batch.X, problem.shift, self._scale)
+        problem.source.meter.passes += 1
+        problem.refuse_non_finite(self.products.diagonal())
+        if not penalty.has_l2:
+            typical = self.products.trace() * self.batch.weight / self.rows**2
+            self._scale *= (boost := _UNPENALISED / (typical or 1.0))
+            self.products *= boost
+        self._matrix = make_batch(self.products)
+        #: The intercept moves as the coefficient of a constant column with this square.
+        self._level: float | None = None
+        #: Each row's curvature, as `factor` last took it.
+        self.metric = np.full((1, self.rows), np.inf)
+
+    def start(self, intercepts: np.ndarray) -> np.ndarray:
+        state = np.zeros((len(intercepts), 2 * self.rows + 1))
+        state[:, self.rows :] = intercepts[:, None]
+        return state
+
+    def _terms(self, state: np.ndarray, damping: float) -> Curvature:
+        scores, offset = state[:, self.rows : -1], self._span.offset
+        scores = scores + offset if offset.size else np.ascontiguousarray(scores)
+        return Curvature(self.problem.scoring, scores, damping, self._span)
+
+    def evaluate(self, state: np.ndarray) -> Point:
+        """The gradient is by the scores and the intercept, and zero by the amounts."""
+        terms, pull = self._terms(state, 0.0), self.penalised * state[:, : self.rows]
+        gradient = np.zeros(state.shape)
+        np.add(terms.slopes, pull, out=gradient[:, self.rows : -1])
+        gradient[:, -1] = -pull.sum(axis=1)
+        penalty = 0.5 * inner(pull, state[:, self.rows : -1] - state[:, -1:])
+        return Point(state, float(terms.values.sum()) + penalty, gradient)
+
+    def curvature(self, state: np.ndarray, damping: float) -> np.ndarray:
+        """For each output, or one for all. Softmax's lacks the part that couples the classes."""
+        terms = self._terms(state, damping)
+        own = terms.diagonal if terms.chances is None else terms.weights * terms.chances
+        return np.maximum(own[: 1 if self.problem.loss.is_squared else None], _LEAST_CURVATURE)
+
+    def _factor(self, matrix: np.ndarray) -> PlainFactor:
+        if not (factor := PlainFactor(matrix)).weakest > _WEAKEST:
+            raise Singular
+        return factor
+
+    def factor(self, curvature: np.ndarray) -> None:
+        if self._level is None:
+            stiffness = self.products.trace() / self.rows + 30 / curvature.mean()
+            self._level = float(stiffness) * self.problem.intercept
+            self.products += self._level
+        diagonal = np.einsum("ii->i", self.products)
+        own, factors = diagonal.copy(), []
+        for line in curvature:
+            diagonal += 1 / line
+            factor = self._factor(self.products)
+            factors.append(factor.inverse() if self.problem.loss.is_softmax else factor)
+            diagonal[:] = own
+        self._factors: list[Any] = factors
+        if self.problem.loss.is_softmax:
+            self._coupling = self._factor(sum(self._factors))
+        self.metric = curvature
+
+    def _solve(self, right: np.ndarray) -> np.ndarray:
+        if not self.problem.loss.is_softmax:
+            parts = np.split(right, len(self._factors))
+            return np.vstack([f.solve(part) for f, part in zip(self._factors, parts, strict=True)])
+        # A row's scores may all move together at no cost, and do so until its amounts sum to zero.
+        apart = np.array([inverse @ own for inverse, own in zip(self._factors, right, strict=True)])
+        together = self._coupling.solve(apart.sum(axis=0, keepdims=True))[0]
+        return apart - np.array([inverse @ together for inverse in self._factors])
+
+    def step(self, point: Point) -> tuple[np.ndarray, float]:
+        """The Newton step, and the fall that it promises."""
+        assert self._level is not None
+        drift = -self._level * point.gradient[:, -1:]
+        amounts = self._solve(-point.gradient[:, self.rows : -1] / self.metric - drift)
+        scores = _scores(self._matrix, None, np.column_stack([drift, amounts]))
+        intercepts = drift + self._level * amounts.sum(axis=1, keepdims=True)
+        step = np.hstack([amounts, scores, intercepts])
+        return step, -0.5 * inner(step, point.gradient)
+
+    def lift(self, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The theta that `state` stands for, and the state with the scores that it truly has."""
+        amounts, shift = state[:, : self.rows], self.problem.shift
+        theta = np.column_stack(
+            [state[:, -1], column_sums(self.batch.X, amounts, shift) * self._scale]
+        )
+        unmoved = Batch(self.batch.X, None, None, None, 0.0)
+        self.problem.source.meter.passes += 2
+        return theta, np.hstack([amounts, _scores(unmoved, shift, theta), state[:, -1:]])
+
+
+def _scores(batch: Batch, shift: np.ndarray | None, theta: np.ndarray) -> np.ndarray:
+    out = np.empty((batch.rows, len(theta)))
+    write_scores(batch, shift, np.ascontiguousarray(theta), out)
+    return out.T
