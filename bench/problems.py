@@ -232,11 +232,18 @@ def draw(seed: int, rows: tuple[int, int], features: tuple[int, int], most_cells
 
 
 def draw_hostile(seed: int) -> Spec:
-    """A small problem with a few hazards. One in ten has enough rows to be sampled."""
+    """A small problem with a few hazards.
+
+    One in ten has enough rows to be sampled. One in thirty is penalised, and wider than long.
+    """
     random = np.random.default_rng([seed, 2])
     large = random.random() < 0.1
     spec = draw(seed, *((33_000, 60_000), (1, 6)) if large else ((10, 1500), (1, 16)), 1e9)
     hazards = random.choice(HAZARDS, random.integers(1, 5), replace=False)
+    if seed % 30 == 1:
+        l2 = spec.l2 or (0.0 if spec.l1 else 1e-2)
+        shape = {"rows": int(random.integers(12, 66)), "features": int(random.integers(66, 90))}
+        spec = dataclasses.replace(spec, **shape, l2=l2, outputs=min(spec.outputs, 3))
     return dataclasses.replace(
         spec,
         hazards=tuple(map(str, hazards)),

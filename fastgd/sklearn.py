@@ -18,6 +18,7 @@ from fastgd.data.source import Chunk
 from fastgd.errors import import_extra
 from fastgd.losses import formulas
 from fastgd.losses.loss import NAMED, Loss, Tweedie, mean_of
+from fastgd.objective.design import design_root
 
 if not TYPE_CHECKING:
     import_extra("sklearn", "sklearn")
@@ -102,11 +103,15 @@ class _Translation:
         coef = np.atleast_2d(coef).T
         return np.vstack([np.broadcast_to(self.intercept_, coef.shape[1]), coef])
 
-    def _solve(self, data: Chunk, loss: Any, l1: float = 0.0, l2: float = 0.0) -> Fitted:
+    def _solve(
+        self, data: Chunk, loss: Any, l1: float = 0.0, l2: float = 0.0, root: bool = False
+    ) -> Fitted:
         definition = Definition(
             loss, l1, l2, bool(self.fit_intercept), None, bool(getattr(self, "positive", False))
         )
-        fitted = fit_without_warning(data, definition, Run(start=self._start(data)), {})
+        fitted = fit_without_warning(
+            data, definition, Run(start=self._start(data), wants_root=root), {}
+        )
         if fitted.warning:
             warnings.warn(fitted.warning, exceptions.ConvergenceWarning, stacklevel=3)
         self.coef_, self.intercept_ = fitted.model.coef.T.copy(), fitted.model.intercept.copy()
@@ -145,30 +150,28 @@ class LinearRegression(_Squares, linear_model.LinearRegression):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit X of (rows, features) to y of (rows,) or (rows, targets)."""
         data = self._data(X, y, sample_weight, one_target=False)
-        problem = self._solve(data, "squared").problem
+        problem = self._solve(data, "squared", root=True).problem
         self._shape_like(data.y, coef_too=True)
-        self._root = None if problem.root is None else problem.root * np.sqrt(_total_weight(data))
-        self._most = min(data.X.shape)
+        self._root, self._most = design_root(problem), min(data.X.shape)
         return self
-
-    def _centred_root(self) -> np.ndarray:
-        if self._root is None:
-            raise AttributeError(
-                "this fit was faster without X.T @ X, so rank_ and singular_ are not known: use "
-                "numpy.linalg.svd"
-            )
-        ones, root = self._root[:, :1], self._root[:, 1:]
-        return root - ones @ (ones.T @ root) / (ones**2).sum() if ones.any() else root
 
     @property
     def rank_(self) -> int:
         """The rank of the centred X."""
-        return len(self._centred_root()) - self.fit_intercept
+        if self._root is None:
+            raise AttributeError(
+                "rank_ and singular_ are not known for a fit with thousands of both rows and "
+                "features, or a wide sparse one: use numpy.linalg.svd"
+            )
+        return len(self._root) - self.fit_intercept
 
     @property
     def singular_(self) -> np.ndarray:
         """The singular values of the centred X."""
-        values = np.linalg.svd(self._centred_root(), compute_uv=False)[: self.rank_]
+        rank, root = self.rank_, self._root
+        ones, rest = root[:, :1], root[:, 1:]
+        centred = rest - ones @ (ones.T @ rest) / (ones**2).sum() if ones.any() else rest
+        values = np.linalg.svd(centred, compute_uv=False)[:rank]
         return np.pad(values, (0, max(0, self._most - len(values))))
 
 

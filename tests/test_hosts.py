@@ -43,8 +43,11 @@ def test_fits_from_four_threads_at_once():
 
 def test_the_default_count_respects_the_host(monkeypatch):
     assert joblib.Parallel(2)([joblib.delayed(thread_count)()]) == [max(1, joblib.cpu_count() // 2)]
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    assert thread_count() == 1
+    count = "from fastgd.runtime.threads import thread_count; print(thread_count())"
+    assert run_python(count, OMP_NUM_THREADS="1") == "1"
+    usual = thread_count()
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # as starting a local Dask cluster does
+    assert thread_count() == usual
     monkeypatch.setenv("FASTGD_NUM_THREADS", "3")
     with fg.threads(5), ThreadPoolExecutor(1) as other:
         assert (thread_count(), other.submit(thread_count).result()) == (5, 3)
@@ -126,10 +129,12 @@ def test_after_compiling_ahead_nothing_compiles_prints_or_changes():
             return np.geterr(), np.get_printoptions(), dict(os.environ), threads
         before = settings()
         import fastgd as fg
-        X = np.random.default_rng(0).random((50_000, 30))
         with event.install_recorder("numba:run_pass") as compiled:
-            fg.fit(X, X[::-1, 0]).predict(X)
-            fg.fit(X, X[::-1, 0] > 0.5, "logistic", l2=0.1).predict(X)
+            for shape in (50_000, 30), (300, 5), (100, 900), (3000, 400):
+                X = np.random.default_rng(0).random(shape)
+                fg.fit(X, X[::-1, 0]).predict(X)
+                fg.fit(X, X[::-1, 0], l1=0.01)
+                fg.fit(X, X[::-1, 0] > 0.5, "logistic", l2=0.1).predict_proba(X)
         assert not compiled.buffer, {e.data["qualname"] for _, e in compiled.buffer}
         assert settings() == before
         assert not {"pandas", "narwhals", "sklearn", "matplotlib", "dask"} & set(sys.modules)
@@ -167,7 +172,7 @@ def test_bounds_checking_reaches_the_vector_loads():
 def test_a_missing_extra_is_named():
     code = """
         import sys
-        sys.modules.update(dict.fromkeys(["duckdb", "sklearn", "matplotlib"]))
+        sys.modules.update(dict.fromkeys(["duckdb", "pyarrow", "sklearn", "matplotlib"]))
         import fastgd as fg
         for use in (lambda: fg.fit("a.csv", "y")), (lambda: fg.sklearn), (lambda: fg.plot):
             try: use()

@@ -113,7 +113,7 @@ def _streamed(rows, stack):
 def local_client(stack):
     from distributed import Client
 
-    # Dask leaves its workers' thread limits in this process's variables, for later races.
+    # Dask leaves its workers' thread limits in this process's variables, for later subprocesses.
     stack.enter_context(mock.patch.dict(os.environ))
     options = {
         "host": "127.0.0.1",

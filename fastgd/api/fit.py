@@ -100,6 +100,8 @@ class Run(NamedTuple):
     callback: Callable[[Step], Any] | None = None
     record_path: bool = False
     progress: bool | None = None
+    #: As `Problem.wants_root`.
+    wants_root: bool = False
 
 
 class Fitted(NamedTuple):
@@ -132,6 +134,7 @@ def fit_without_warning(
             bar.watch if bar else None,
         )
         problem, start = posed.problem, _start(run.start, posed)
+        problem.wants_root = run.wants_root
         if run.solver is None:
             steps = default.solve(problem, None if start is None else problem.inner(start), run.tol)
         else:

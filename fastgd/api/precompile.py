@@ -15,6 +15,8 @@ from fastgd.losses.loss import NAMED, Huber, Tweedie, as_loss
 from fastgd.solvers.sgd import SGD
 
 LAYOUTS = ("rows", "columns", "sparse")
+#: Between them, fits of these shapes take every method.
+_SHAPES = ((400, 3), (200, 45), (1000, 210), (30, 300))
 
 
 def _laid_out(X: np.ndarray, layout: str) -> Any:
@@ -39,22 +41,30 @@ def precompile(
     """
     for loss in [*NAMED, Tweedie(1.5), Huber(1.0)] if losses is None else map(as_loss, losses):
         as_loss(loss).compiled()
-    random = np.random.default_rng(0)
-    cells, y = random.random((40, 3)), random.random(40)
     for dtype, layout in itertools.product(dtypes, layouts):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
-            _exercise(cells.astype(dtype), layout, y)
+            for shape in _SHAPES:
+                _fit_each_way(np.random.default_rng(0).random(shape).astype(dtype), layout)
+            _use_blocks(np.random.default_rng(0).random((40, 3)).astype(dtype), layout)
 
 
-def _exercise(cells: np.ndarray, layout: str, y: np.ndarray) -> None:
-    X, repeated = _laid_out(cells, layout), _laid_out(cells[:, [0, 1, 1]], layout)
+def _fit_each_way(cells: np.ndarray, layout: str) -> None:
+    X, y = _laid_out(cells, layout), cells[::-1, 0].astype(float)
+    repeated = _laid_out(np.column_stack([cells, cells[:, 0]]), layout)
     for intercept in (True, False):  # with a shift and without
         options: dict[str, Any] = {"intercept": intercept, "progress": False}
-        fit(X, y, l1=1e-3, **options).score(X, y)
-        fit(repeated, np.arange(len(y)) % 3, "logistic", **options).predict(X)
+        for rows, penalty in itertools.product((X, repeated), ({}, {"l1": 1e-3}, {"l2": 1e-3})):
+            fit(rows, y, **penalty, **options).score(rows, y)
+            fit(rows, y > 0.5, "logistic", **penalty, **options, max_steps=30)
+        classes = np.arange(len(y)) % 5
+        fit(X, classes, "logistic", l2=1.0, **options).predict_proba(X)
         fit(X, y, l1=1e-3, solver=SGD(epochs=1), **options)
-    blocks.Objective(X, y)(np.zeros(4))
+
+
+def _use_blocks(cells: np.ndarray, layout: str) -> None:
+    X = _laid_out(cells, layout)
+    blocks.Objective(X, np.zeros(len(cells)))(np.zeros(4))
     products.matvec(X, cells[0])
     products.rmatvec(X, cells[:, 0])
     products.matmul(X, np.ascontiguousarray(cells.T))

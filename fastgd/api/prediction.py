@@ -1,16 +1,19 @@
 """Predictions for a batch of rows. These functions travel to Dask's workers."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from fastgd.api.problems import storing_shifted
-from fastgd.data.batch import Batch
-from fastgd.data.products import write_scores
-from fastgd.kernels.cholesky import inner
+from fastgd.data.batch import Batch, Effort, floats
+from fastgd.kernels.links import chances
 from fastgd.losses.loss import mean_of
+from fastgd.objective import passes
 from fastgd.objective.centring import range_error
+from fastgd.objective.vectors import inner
+from fastgd.runtime.threads import for_each
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,15 +39,31 @@ class Predictor:
     def empty(self) -> np.ndarray:
         return self.finish(np.empty((0, len(self.theta))))
 
-    def complete_rows(self, batch: Batch) -> np.ndarray:
-        scores = np.empty((batch.rows, len(self.theta)))
-        if batch.rows:
-            write_scores(self.check(batch), self.shift, self.theta, scores)
-        flat = scores.ravel()
-        if not np.isfinite(inner(flat, flat)) and not np.isfinite(flat).all():
+    def _span(self, batch: Batch, bounds: tuple[int, int]) -> np.ndarray:
+        """Each output's scores are contiguous, which is how NumPy is quick across few outputs."""
+        found = passes.scores(
+            batch.X.part(*bounds), self.shift, self.theta, floats(batch.offset, *bounds)
+        )
+        if not math.isfinite(inner(found, found)) and not np.isfinite(found).all():
             dataclasses.replace(batch, y=None).refuse_non_finite()
             raise range_error("a score")
-        return self.finish(scores)
+        return self.finish(found.T)
+
+    def complete_rows(self, batch: Batch) -> np.ndarray:
+        if not batch.rows:
+            return self.empty()
+        batch, outputs = self.check(batch), len(self.theta)
+        ranges = batch.ranges(Effort(outputs, 48 * outputs))
+        if len(ranges) == 1:
+            return np.ascontiguousarray(self._span(batch, ranges[0]))
+        empty = self.empty()
+        out = np.empty((batch.rows, *empty.shape[1:]), empty.dtype)
+
+        def write(bounds: tuple[int, int]) -> None:
+            out[bounds[0] : bounds[1]] = self._span(batch, bounds)
+
+        for_each(write, ranges)
+        return out
 
     def __call__(self, batch: Batch) -> np.ndarray:
         """A result for every row: a missing value for one that the batch has dropped."""
@@ -66,7 +85,15 @@ def means(link: str, scores: np.ndarray) -> np.ndarray:
 
 
 def class_indices(scores: np.ndarray) -> np.ndarray:
-    return (scores[:, 0] > 0).view(np.uint8) if scores.shape[1] == 1 else scores.argmax(axis=1)
+    if scores.shape[1] == 1:
+        return (scores[:, 0] > 0).view(np.uint8)
+    if scores.shape[1] > 64:
+        return np.asarray(scores.argmax(axis=1))
+    # The first class with the top score has the highest of these ranks.
+    ranks = (scores == scores.max(axis=1, keepdims=True)) * np.arange(
+        scores.shape[1], 0, -1, np.uint8
+    )
+    return np.asarray(scores.shape[1] - ranks.max(axis=1))
 
 
 def labels(classes: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -74,12 +101,6 @@ def labels(classes: np.ndarray, scores: np.ndarray) -> np.ndarray:
 
 
 def probabilities(scores: np.ndarray) -> np.ndarray:
-    if scores.shape[1] == 1:
-        both = np.empty((len(scores), 2))
-        np.negative(scores[:, 0], out=both[:, 0])
-        both[:, 1] = scores[:, 0]
-        return mean_of(both, "logit")
-    scores -= scores.max(axis=1, keepdims=True)
-    np.exp(scores, out=scores)
-    scores /= np.einsum("ik->i", scores)[:, None]
-    return scores
+    out = np.empty((len(scores), max(2, scores.shape[1])))
+    chances(np.ascontiguousarray(scores.T), out)
+    return out

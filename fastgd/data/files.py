@@ -1,4 +1,4 @@
-"""Parquet and CSV files, streamed by DuckDB."""
+"""Parquet files as one table, streamed by PyArrow. A CSV file is first turned into one."""
 
 import contextlib
 import functools
@@ -10,15 +10,19 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from fastgd.data.csv import CSV_OPTIONS, Csv, batch_rows, quoted
+from fastgd.data.csv import CSV_OPTIONS, batch_rows, csv_to_parquet
 from fastgd.data.source import Chunk, Memory, Source
 from fastgd.data.stream import Stream
 from fastgd.data.tables.schema import Names, refuse_duplicates
 from fastgd.errors import import_extra
 from fastgd.runtime.threads import thread_count
 
-#: A table of up to this size, on disk and in cells, is read into memory.
-_KEPT_BYTES, _KEPT_CELLS = 64 << 20, 8 << 20
+#: Columns that take up to this much, at eight bytes a cell and as stored, are read into memory.
+_KEPT_BYTES = 256 << 20
+#: Smaller files are not worth waking threads for, or reading in pieces.
+_SMALL_BYTES = 1 << 20
+#: How pandas saves row labels that have no name. They are no part of the table.
+_ROW_LABELS = re.compile(r"__index_level_\d+__")
 
 
 def matching_paths(pattern: Any) -> list[str]:
@@ -39,50 +43,6 @@ def _is_parquet(path: str) -> bool:
     return Path(path).suffix.lower() in (".parquet", ".pq", ".parq")
 
 
-def _explained(error: Exception, path: str) -> ValueError:
-    """DuckDB's account of the fault, without its advice, which names options that we lack."""
-    account = re.split(
-        r"\n\s*(?:Possible (?:fix|[Ss]olution)|The search space|LINE \d)", str(error)
-    )[0]
-    lines = [line.strip()[:300] for line in account.splitlines() if line.strip()]
-    found = re.search(r'converting column "(.*)"\. Could not convert string "(.*)" to', account)
-    if found:
-        remedy = (
-            f"If {found[2]!r} marks a missing cell, use na_values=[{found[2]!r}]; otherwise state "
-            f"decimal= or thousands=, or use categorical=[{found[1]!r}]."
-        )
-        lines = [f"{lines[0]}: column {found[1]!r} has numbers, but also the text {found[2]!r}."]
-    elif path.endswith("Parquet"):
-        remedy = ""
-    else:
-        remedy = (
-            "It must be a delimited table, with one kind of line end and the same columns in each "
-            "line. You can state its separator=, encoding= or skip_rows=."
-        )
-    return ValueError(f"cannot read {path}: {' '.join(lines[:4])} {remedy}".strip())
-
-
-@functools.cache
-def _database(process: int, threads: int) -> Any:
-    """An empty database, kept since starting one takes longer than a small fit."""
-    settings = {
-        "threads": threads,
-        "temp_directory": "",  # streaming never spills, and nothing may land in the user's folder
-        "autoinstall_known_extensions": False,
-        "enable_external_file_cache": False,  # it would grow with the file
-        "allocator_bulk_deallocation_flush_threshold": "64MB",  # hand freed memory back sooner
-        "read_ahead_depth": max(1, threads // 2),  # each step ahead holds a whole row group
-    }
-    return import_extra("duckdb", "files").connect(config=settings)
-
-
-def _cursor(stack: contextlib.ExitStack) -> Any:
-    """A connection of its own, so that passes and threads do not disturb each other."""
-    cursor = stack.enter_context(_database(os.getpid(), thread_count()).cursor())
-    cursor.execute("SET enable_progress_bar = false")
-    return cursor
-
-
 class Files:
     """The files that match a pattern, as one table. Temporary files live as long as `stack`."""
 
@@ -93,66 +53,77 @@ class Files:
         as_text: Sequence[str],
         stack: contextlib.ExitStack,
     ) -> None:
-        self._duckdb, paths = import_extra("duckdb", "files"), matching_paths(pattern)
-        import_extra("pyarrow", "files")
-        self._stack, self._database = stack, _cursor(stack)
+        self._arrow, paths = import_extra("pyarrow", "files"), matching_paths(pattern)
+        self._parquet = import_extra("pyarrow.parquet", "files")
         #: Whether whole numbers were read as floats.
         self.untyped = not all(map(_is_parquet, paths))
         stated = {name: options[name] for name in CSV_OPTIONS if name in options}
         if stated and not self.untyped:
             raise TypeError(f"{next(iter(stated))}= is for CSV files only")
-        self._paths = [
-            self._checked(path) if _is_parquet(path) else self._parsed(path, stated, as_text)
-            for path in paths
-        ]
-        with self._reading():
-            #: No rows, but every column with its type.
-            self.prototype = self._table(self._database).limit(0).to_arrow_table()
+        self._paths, schemas, self._rows, self._bytes = [], [], 0, 0
+        for path in paths:
+            if not _is_parquet(path):
+                folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="fastgd-"))
+                path = csv_to_parquet(path, os.path.join(folder, "rows.parquet"), stated, as_text)
+            with self._opened(path) as file:
+                schemas.append(file.schema_arrow)
+                groups = map(file.metadata.row_group, range(file.num_row_groups))
+                self._bytes += sum(group.total_byte_size for group in groups)
+                self._rows += file.metadata.num_rows
+            refuse_duplicates(schemas[-1].names)
+            self._paths.append(path)
+        self._schema = self._common(schemas)
+        #: No rows, but every column with its type.
+        self.prototype = self._arrow.Table.from_batches([], self._schema)
+
+    def _common(self, schemas: list[Any]) -> Any:
+        try:
+            schema = (
+                schemas[0]
+                if len(schemas) == 1
+                else self._arrow.unify_schemas(schemas, promote_options="permissive")
+            )
+        except self._arrow.ArrowException as error:
+            raise ValueError(f"the files do not agree on a column's type: {error}") from None
+        for name in filter(_ROW_LABELS.fullmatch, schema.names):
+            schema = schema.remove(schema.get_field_index(name))
+        return schema
 
     @contextlib.contextmanager
-    def _reading(self, what: str = "the Parquet") -> Iterator[None]:
+    def _opened(self, path: str) -> Iterator[Any]:
+        """With a buffer, memory does not depend on the size of the file's row groups."""
         try:
-            yield
-        except (self._duckdb.Error, OSError) as error:
-            raise _explained(error, what) from None
-        except RuntimeError as error:
-            if isinstance(error.__cause__, KeyboardInterrupt):  # how DuckDB reports Ctrl-C
-                raise error.__cause__ from None
-            raise
+            buffer = 1 << 16 if os.path.getsize(path) > _KEPT_BYTES else 0
+            with self._parquet.ParquetFile(path, buffer_size=buffer, pre_buffer=False) as file:
+                yield file
+        except (self._arrow.ArrowException, OSError) as error:
+            raise ValueError(f"cannot read {path!r} as Parquet: {error}") from None
 
-    def _checked(self, path: str) -> str:
-        with self._reading(f"{path!r} as Parquet"):
-            query = "SELECT name, num_children FROM parquet_schema($1)"
-            fields = self._database.execute(query, [glob.escape(path)]).fetchall()[1:]
-        if not any(children for _, children in fields):
-            refuse_duplicates(name for name, _ in fields)
-        return path
+    def _tables(self, columns: list[str], rows: int | None) -> Iterator[Any]:
+        """`rows` at a time, or whole files. A column that a file lacks has missing cells."""
+        arrow, threads = self._arrow, thread_count() > 1 and self._bytes > _SMALL_BYTES
+        for path in self._paths:
+            with self._opened(path) as file:
+                tables: Iterator[Any]
+                if rows:
+                    batches = file.iter_batches(rows, columns=columns, use_threads=threads)
+                    tables = (arrow.Table.from_batches([batch]) for batch in batches)
+                else:
+                    tables = iter([file.read(columns, use_threads=threads)])
+                for table in tables:
+                    if len(self._paths) > 1:
+                        common = self.prototype.select(columns)
+                        table = arrow.concat_tables([common, table], promote_options="permissive")
+                    yield table
 
-    def _parsed(self, path: str, stated: dict[str, Any], as_text: Sequence[str]) -> str:
-        folder = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="fastgd-"))
-        target = os.path.join(folder, "rows.parquet")
-        with self._reading(repr(path)):
-            Csv(self._database, path, stated).to_parquet(target, as_text)
-        return target
-
-    def _table(self, cursor: Any) -> Any:
-        return cursor.read_parquet(
-            list(map(glob.escape, self._paths)), union_by_name=True, hive_partitioning=False
-        )
-
-    def _batches(self, columns: str, count: int) -> Iterator[Chunk]:
-        with self._reading(), contextlib.ExitStack() as stack:
-            result = self._table(_cursor(stack)).project(columns)
-            yield from map(Chunk, result.to_arrow_reader(batch_rows(count)))
+    def _chunks(self, columns: list[str]) -> Iterator[Chunk]:
+        return map(Chunk, self._tables(columns, batch_rows(len(columns))))
 
     def read(self, columns: list[str]) -> Source:
         """The rows of some columns: in memory if they are few, and otherwise as a stream."""
-        names = Names(self.prototype.column_names)
+        names = Names(self._schema.names)
         found = names.find_all(columns, "feature") or names.all[:1]
-        listed, most = ", ".join(map(quoted, found)), _KEPT_CELLS // len(found)
-        if sum(map(os.path.getsize, self._paths)) <= _KEPT_BYTES:
-            with self._reading():
-                table = self._table(self._database).project(listed).limit(most).to_arrow_table()
-            if len(table) < most:
-                return Memory(Chunk(table))
-        return Stream(functools.partial(self._batches, listed, len(found)))
+        stored = self._bytes * len(found) / len(names.all)
+        if max(8 * self._rows * len(found), stored) > _KEPT_BYTES:
+            return Stream(functools.partial(self._chunks, found))
+        return Memory(Chunk(self._arrow.concat_tables(self._tables(found, None))))

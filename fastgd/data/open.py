@@ -56,11 +56,9 @@ def _names_columns(y: Any, names: Names) -> bool:
     return _is_name(y) or (isinstance(y, int) and not isinstance(y, bool))
 
 
-def _split_roles(data: Chunk, prototype: Any) -> tuple[Schema, Chunk]:
+def _split_roles(data: Chunk, names: Names) -> tuple[Schema, Chunk]:
     """Which of y, weights and offset are columns of the table, and a chunk with the others."""
-    from fastgd.data.tables.frames import Frame
-
-    names, roles = Frame(prototype).names, BY_POSITION
+    roles = BY_POSITION
     if _names_columns(data.y, names):
         roles = dataclasses.replace(roles, target=tuple(names.find_all(data.y, "target")))
         data = data._replace(y=None)
@@ -151,17 +149,21 @@ def open_data(
 
     if known and known.offset and data.offset is None:
         data = data._replace(offset=known.offset)
-    roles, rest = _split_roles(data, prototype)
+    frame = Frame(prototype)
+    roles, rest = _split_roles(data, frame.names)
     read = functools.partial(_chunks, rest, origin)
     if known is BY_POSITION:
-        columns = [name for name in Frame(prototype).names.all if name not in roles.columns]
+        columns = [name for name in frame.names.all if name not in roles.columns]
         known = dataclasses.replace(known, numeric=tuple(columns))
     if known:
         schema = apply_schema(known, roles, options)
     else:
         roles = dataclasses.replace(roles, drop_first=drop_first)
-        schema = infer_schema(Frame(prototype), read, roles, options)
-    source = read(schema.columns).transformed(functools.partial(table_batch, schema, labels))
+        schema = infer_schema(frame, read, roles, options)
+    known_frame = frame if X is prototype else None  # rows in memory are looked at only once
+    source = read(schema.columns).transformed(
+        functools.partial(table_batch, schema, labels, frame=known_frame)
+    )
     return Opened(source, schema, isinstance(origin, Files) and origin.untyped)
 
 

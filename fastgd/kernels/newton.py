@@ -122,6 +122,15 @@ def _retained(before: Any, now: Any) -> float:
     return least
 
 
+@allocating
+def _last_step(points: Any, step: Any, gain: float) -> Any:
+    """Move the last point by a step that is too small to be worth a pass."""
+    for at in range(step.size):
+        points[-1, at] += step[at]
+    points[-1, -1] = max(0.0, points[-1, -1] - gain)
+    return points
+
+
 @kernel
 def newton(
     X: Any,
@@ -146,7 +155,7 @@ def newton(
 
     It arrives when the gap is under `aim` of J, after a step from under `enough`. `bounds` is None,
     or l1 and the lower bound for each row of the Hessian, which costs `dearness` passes.
-    A `rough` run is only for a start: its last step is neither evaluated nor checked.
+    A `rough` run is only for a start: it stops at a gap of `enough`, and proves nothing.
     """
     problem, count = ((X, y, weights, offset), shift, loss, finishing), start.size
     (outputs, size), side = start.shape, start.shape[1] if constant else count
@@ -162,12 +171,10 @@ def newton(
     last_gain, left, length, rounding = np.inf, 0.0, 1.0, 0.0
     for index in range(_MOST_STEPS if _TINY < points[0, -1] < _HUGE else 0):
         theta, gradient, cost = points[index][:count], points[index][count:-1], points[index, -1]
-        gain = np.inf
-        if left >= KEPT:
-            gain = _step(metric, bounds, theta, gradient, step)
-            if gain <= aim * cost + rounding and (constant or last_gain <= enough * cost):
-                return points[: index + 1], passes, True
+        gain = _step(metric, bounds, theta, gradient, step) if left >= KEPT else np.inf
         allowed = aim * cost + rounding
+        if gain <= allowed and (constant or last_gain <= enough * cost):
+            return _last_step(points[: index + 1], step, gain), passes, True
         # A Hessian is kept if, at the present rate, steps will finish sooner than a new one would.
         serving = gain < np.inf and gain * (gain / last_gain) ** dearness <= allowed
         if not (serving or (constant and index)):
@@ -189,9 +196,7 @@ def newton(
         if not gain < np.inf or (constant and gain > last_gain / 2):
             break
         if rough and gain <= enough * cost:
-            for at in range(count):
-                theta[at] += step[at]
-            return points[: index + 1], passes, True
+            return _last_step(points[: index + 1], step, gain), passes, True
         reached, rounding = points[index + 1], 0.0
         for at in range(count):
             blur = 2 * _EPSILON * (theta[at] + step[at])

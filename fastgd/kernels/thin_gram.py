@@ -36,7 +36,7 @@ def _add_products(panel: Any, stride: int, count: int, size: int, out: Any) -> N
     for top in range(0, size, 2):
         pair = lines(vectors(2), panel, top * stride, stride, size - top)
         for at in range(0, count, LANES):
-            cells = load(one, pair, at, LANES) * load(one, weights, at, count - at)
+            cells = load(one, pair, at, LANES) * load(one, weights, at, LANES)
             store(weighted, cells, at, LANES)
         for left in range(top, size, 4):
             four = lines(vectors(4), panel, left * stride, stride, size - left)
@@ -62,6 +62,8 @@ def _add_blocks(operands: Any, size: int, depth: int, panel: Any, out: Any) -> N
             fill(target, count, -centres[extra], extras[extra], start)
         if weights.size:
             fill(panel[size * stride :], count, 0.0, weights, start)
+        for column in range(size + 1 if count % LANES else 0):  # the last vector's spare lanes
+            store(line(panel), vectors(1), column * stride + count, LANES)
         _add_products(panel, stride, count, size, out)
 
 

@@ -58,7 +58,8 @@ class DenseMetric:
         """Steps with l1 or bounds seldom need it."""
         hessian, squares, sizes = self._hessian, self._squares, None
         if self.problem.shift is not None or self.problem.penalty.has_l2:
-            squares[:, 1:] += squares[:, :1] * self._shifts**2
+            # With l2 the optimum is unique, so even the data's last digits have a say in it.
+            squares[:, 1:] += squares[:, :1] * self._shifts**2 * (self.l2[1:] == 0)
             sizes = np.sqrt(np.abs(squares) + 1e-4 * self.l2).ravel()
         if self.reference is not None:
             hessian = hessian if self.problem.penalty.smooth else hessian.copy()

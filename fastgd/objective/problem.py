@@ -66,6 +66,8 @@ class Problem:
         self.head: tuple[Batch, np.ndarray] | None = None
         #: A root of the squared loss's Hessian on all rows, if the fit has factored it.
         self.root: np.ndarray | None = None
+        #: Whether to prefer the way that leaves that root, even where another is faster.
+        self.wants_root = False
         self.effort = Effort(outputs, 0 if loss.is_squared else 24, 8 * outputs * self.size)
 
     def on(self, batch: Batch) -> "Problem":

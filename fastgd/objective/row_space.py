@@ -14,7 +14,7 @@ import numpy as np
 
 from fastgd.data.batch import Batch, Span, make_batch
 from fastgd.data.products import column_sums, row_products, write_scores
-from fastgd.objective.factor import PlainFactor
+from fastgd.objective.factor import EPSILON, PlainFactor
 from fastgd.objective.passes import Curvature
 from fastgd.objective.problem import Point, Problem
 from fastgd.objective.vectors import inner
@@ -45,8 +45,6 @@ class RowSpace:
             self._scale *= (boost := _UNPENALISED / (typical or 1.0))
             self.products *= boost
         self._matrix = make_batch(self.products)
-        #: The intercept moves as the coefficient of a constant column with this square.
-        self._level: float | None = None
         #: Each row's curvature, as `factor` last took it.
         self.metric = np.full((1, self.rows), np.inf)
 
@@ -81,10 +79,6 @@ class RowSpace:
         return factor
 
     def factor(self, curvature: np.ndarray) -> None:
-        if self._level is None:
-            stiffness = self.products.trace() / self.rows + 30 / curvature.mean()
-            self._level = float(stiffness) * self.problem.intercept
-            self.products += self._level
         diagonal = np.einsum("ii->i", self.products)
         own, factors = diagonal.copy(), []
         for line in curvature:
@@ -95,7 +89,13 @@ class RowSpace:
         self._factors: list[Any] = factors
         if self.problem.loss.is_softmax:
             self._coupling = self._factor(sum(self._factors))
-        self.metric = curvature
+        self.metric, shape = curvature, (self.problem.outputs, self.rows)
+        # How the amounts answer a unit change of each intercept.
+        if self.problem.loss.is_softmax:
+            units = np.eye(shape[0])[:, :, None] * np.ones(self.rows)
+            self._answers = np.array([self._solve(unit) for unit in units])
+        else:
+            self._answers = self._solve(np.ones(curvature.shape))
 
     def _solve(self, right: np.ndarray) -> np.ndarray:
         if not self.problem.loss.is_softmax:
@@ -106,15 +106,30 @@ class RowSpace:
         together = self._coupling.solve(apart.sum(axis=0, keepdims=True))[0]
         return apart - np.array([inverse @ together for inverse in self._factors])
 
+    def _balance(self, amounts: np.ndarray, excess: np.ndarray) -> np.ndarray:
+        """Take `excess` out of each output's sum of `amounts`. Returns the intercepts' step."""
+        if not self.problem.loss.is_softmax:
+            intercepts = excess[:, None] / self._answers.sum(axis=1, keepdims=True)
+            amounts -= intercepts * self._answers
+            return np.asarray(intercepts)
+        system = self._answers.sum(axis=2)
+        intercepts = np.linalg.solve(system + system.trace() / system.size, excess)
+        amounts -= np.einsum("c,cki->ki", intercepts, self._answers)
+        return intercepts[:, None]
+
     def step(self, point: Point) -> tuple[np.ndarray, float]:
         """The Newton step, and the fall that it promises."""
-        assert self._level is not None
-        drift = -self._level * point.gradient[:, -1:]
-        amounts = self._solve(-point.gradient[:, self.rows : -1] / self.metric - drift)
-        scores = _scores(self._matrix, None, np.column_stack([drift, amounts]))
-        intercepts = drift + self._level * amounts.sum(axis=1, keepdims=True)
+        amounts = self._solve(-point.gradient[:, self.rows : -1] / self.metric)
+        intercepts = np.zeros((len(amounts), 1))
+        if self.problem.intercept:  # at its optimum the amounts sum to zero
+            intercepts = self._balance(amounts, (amounts + point.theta[:, : self.rows]).sum(axis=1))
+        scores = _scores(self._matrix, None, np.hstack([intercepts, amounts]))
         step = np.hstack([amounts, scores, intercepts])
         return step, -0.5 * inner(step, point.gradient)
+
+    def rounding(self, state: np.ndarray) -> float:
+        """The gap that rounding the scores may leave."""
+        return (4 * EPSILON) ** 2 * float((self.metric * state[:, self.rows : -1] ** 2).sum())
 
     def lift(self, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The theta that `state` stands for, and the state with the scores that it truly has."""

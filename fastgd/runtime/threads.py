@@ -17,7 +17,12 @@ Result = TypeVar("Result")
 
 _MOST_THREADS = 256
 # joblib and Dask set these in their workers to share the cores out.
-_HOST_LIMITS = ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS")
+# They are read once, as OpenMP does: a local Dask cluster leaves them set in its client too.
+_HOST_LIMITS = [
+    int(limit)
+    for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS")
+    if (limit := os.environ.get(name, "").split(",")[0]).isdecimal() and int(limit) > 0
+]
 _local = threading.local()
 
 
@@ -48,9 +53,7 @@ def thread_count() -> int:
             raise ValueError(f"FASTGD_NUM_THREADS must be a positive whole number, not {asked!r}")
         return min(int(asked), _MOST_THREADS)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    limits = (os.environ.get(name, "").split(",")[0] for name in _HOST_LIMITS)
-    stated = [int(limit) for limit in limits if limit.isdecimal() and int(limit) > 0]
-    return min(cores or 1, _container_quota(), *stated)
+    return min(cores or 1, _container_quota(), *_HOST_LIMITS)
 
 
 @contextlib.contextmanager

@@ -56,6 +56,16 @@ def _suits_row_space(problem: Problem) -> bool:
     return bool(alike and whole and _affords(problem, coupled_size(problem, rows) * rows))
 
 
+def _unevenly_scaled(problem: Problem) -> bool:
+    """Whether columns differ so in scale that no diagonal suits both the rows and the penalty."""
+    assert problem.head is not None
+    if problem.is_sparse:
+        return False
+    cells = problem.head[0].X.take(problem.head[1]) - problem.shifts
+    strengths = np.sort(np.einsum("ij,ij->j", cells, cells) / problem.penalty.l2[1:]) + len(cells)
+    return bool(strengths[-len(strengths) // 10] > 1e3 * strengths[len(strengths) // 10])
+
+
 def _diagonal_first(problem: Problem) -> bool:
     size, rows, squared = coupled_size(problem), problem.source.size.rows, problem.loss.is_squared
     if squared and not problem.is_sparse:  # a dense Gram pass is hard to beat
@@ -80,7 +90,7 @@ def descend(problem: Problem, point: Point, tol: float | None) -> Steps:
 
     def by_diagonal(nanoseconds: float) -> Steps:
         budget = nanoseconds / estimates.diagonal_step(problem)
-        if budget < _LEAST_BUDGET and (wide or budget < 20):
+        if budget < 20:
             return STALLED
         steps = quasi_newton(diagonal.landscape(problem, point, tol), last[0], budget)
         return (yield from _tracking(steps, last))
@@ -88,17 +98,19 @@ def descend(problem: Problem, point: Point, tol: float | None) -> Steps:
     if problem.penalty.smooth and (wide or _diagonal_first(problem)):
         stop = STALLED
         if wide and problem.penalty.has_l2:
-            stop = yield from by_diagonal(estimates.row_space_fit(problem))
+            rival = estimates.row_space_fit(problem)
+            if rival > _LEAST_BUDGET * estimates.diagonal_step(problem) and not _unevenly_scaled(
+                problem
+            ):
+                stop = yield from by_diagonal(rival)
         if wide and stop == STALLED:
             steps = row_space.descend(problem, last[0], plain_start(problem)[:, 0], tol or PROMISED)
             stop = yield from _tracking(steps, last)
-        if stop == STALLED:
+        if stop == STALLED and (problem.penalty.has_l2 or not (wide and affordable)):
             stop = yield from by_diagonal(estimates.dense_fit(problem) if affordable else math.inf)
-        # Up to MOST_PROVED parameters, the diagonal's answer still gets its proof.
-        if (
-            stop == CONVERGED
-            or not affordable
-            or (stop != STALLED and (wide or size > MOST_PROVED))
+        # An estimate gets its proof from the Hessian, unless that costs many times the fit.
+        if not (
+            affordable and (stop == STALLED or size <= MOST_PROVED or wide) and stop != CONVERGED
         ):
             return stop
         if squared:

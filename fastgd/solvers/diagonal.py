@@ -8,10 +8,13 @@ from fastgd.kernels.newton import KEPT
 from fastgd.objective.metrics import BlockMetric, DiagonalMetric, coupled_size
 from fastgd.objective.problem import Point, Problem
 from fastgd.solvers import estimates
-from fastgd.solvers.driver import PLAUSIBLE, Stop
+from fastgd.solvers.driver import PLAUSIBLE, STALLED, Stop
 from fastgd.solvers.newton import INVISIBLE, MOST_PROVED, PROMISED, separation_scale
 from fastgd.solvers.quasi_newton import Landscape
 from fastgd.solvers.start import plain_start
+
+#: Steps that gain less than this share of J only follow the gradient's rounding.
+_OUT_OF_DIGITS = 1e-24
 
 
 def landscape(problem: Problem, first: Point, tol: float | None) -> Landscape:
@@ -19,21 +22,13 @@ def landscape(problem: Problem, first: Point, tol: float | None) -> Landscape:
     if squared:
         first_cost = problem.evaluate(plain_start(problem)).cost
     separation = separation_scale(problem, first_cost)
-    blocks = (
-        coupled_size(problem) > MOST_PROVED
-        and problem.penalty.smooth
-        and not squared
-        and problem.outputs > 1
-        and problem.size <= 512
-    )
+    several = problem.outputs > 1 and not squared and coupled_size(problem) > MOST_PROVED
+    small = problem.size <= 512 and problem.outputs * problem.size**2 < 1 << 25
+    blocks = several and small and problem.penalty.smooth
+    bounded = bool(problem.penalty.l2[1:].all() and not blocks)
 
     def metric(point: Point) -> BlockMetric | DiagonalMetric:
-        kind = (
-            BlockMetric
-            if blocks and problem.outputs * problem.size**2 < 1 << 25
-            else DiagonalMetric
-        )
-        return kind(problem, point.theta, 1e-2)
+        return (BlockMetric if blocks else DiagonalMetric)(problem, point.theta, 1e-2)
 
     def allowed(point: Point) -> tuple[float, float]:
         cost, floor = abs(point.cost), max(1e-24 * first_cost, INVISIBLE * separation)
@@ -43,21 +38,20 @@ def landscape(problem: Problem, first: Point, tol: float | None) -> Landscape:
         return aim + floor, (tol or PROMISED) / 20 * cost + floor + 1e-18 * first_cost
 
     def verdict(earlier: Point, point: Point, gain: float) -> Stop | None:
-        if not separation:
+        if bounded and gain > _OUT_OF_DIGITS * abs(point.cost):  # a proof may yet be had
+            return None
+        if squared:
             return PLAUSIBLE
         step = -metric(point).solve(problem.penalty.steepest(point.theta, point.gradient))
         left, kept = problem.retention(earlier.theta, point.theta, point.theta + step)
         if min(left, kept) >= KEPT / 2 and point.cost > 100 * INVISIBLE * separation:
             return PLAUSIBLE
-        if gain > 10 * INVISIBLE * max(abs(point.cost), separation):
+        if gain > (10 * INVISIBLE * max(abs(point.cost), separation) if separation else 0.0):
             return None
-        return Stop("separation", point.theta - earlier.theta + step)
+        return Stop("separation", point.theta - earlier.theta + step) if separation else STALLED
 
     def proved(point: Point, steepest: np.ndarray, own: Any) -> bool:
-        bounded = isinstance(own, DiagonalMetric) and problem.penalty.l2[1:].all()
-        return bool(
-            bounded and own.most_gap(steepest, problem.penalty.l2) <= 15 * allowed(point)[0]
-        )
+        return bounded and own.most_gap(steepest, problem.penalty.l2) <= 15 * allowed(point)[0]
 
     penalty = None if problem.penalty.smooth else problem.penalty
     # A dense column has cells in all rows, so its curvature only follows the rows' mean at first.

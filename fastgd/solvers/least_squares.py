@@ -112,7 +112,7 @@ def solve(problem: Problem, start: np.ndarray | None) -> Steps:
     """Steps to the optimum. J at `start` comes first, unless it is zero and would cost a pass."""
     roomy = problem.size > _FLOAT32_SIZE and problem.source.size.rows > 2 * problem.size
     dense = problem.source.in_memory and not problem.is_sparse
-    if problem.sample or (roomy and dense and problem.penalty.smooth):
+    if not problem.wants_root and (problem.sample or (roomy and dense and problem.penalty.smooth)):
         if start is not None and start.any():
             yield first_point(problem, start)
         if (

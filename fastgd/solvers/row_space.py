@@ -26,7 +26,7 @@ def _advance(space: RowSpace, point: Point, step: np.ndarray, gain: float) -> Tr
     return search(along, Trial(0.0, point, -2 * gain), 1e-12 * abs(point.cost), 0.1, 1e6)
 
 
-def _settle(space: RowSpace, point: Point, floor: float, damping: float) -> Point:
+def _settle(space: RowSpace, point: Point, damping: float) -> Point:
     """Step until only rounding is left to gain."""
     last_gain = math.inf
     for _ in range(_MOST_STEPS):
@@ -34,7 +34,10 @@ def _settle(space: RowSpace, point: Point, floor: float, damping: float) -> Poin
         if not (change.min() > 0.9 and change.max() < 1.1):
             space.factor(curvature)
         step, gain = space.step(point)
-        small = gain <= _AIM * abs(point.cost) + floor or last_gain / 2 < gain < 1e-11 * point.cost
+        small = (
+            gain <= _AIM * abs(point.cost) + space.rounding(point.theta)
+            or last_gain / 2 < gain < 1e-11 * point.cost
+        )
         if not small and (trial := _advance(space, point, step, gain)):
             point, last_gain, damping = trial.point, gain, next_damping(damping, trial.length)
         elif damping > LEAST_DAMPING:
@@ -44,9 +47,10 @@ def _settle(space: RowSpace, point: Point, floor: float, damping: float) -> Poin
     return point
 
 
-def _arrived(space: RowSpace, point: Point, allowed: float) -> bool:
+def _arrived(space: RowSpace, point: Point, enough: float) -> bool:
     if not space.penalised:  # its steps are damped, so only an exact fit is proof
-        return point.cost <= allowed
+        return point.cost <= 1e4 * space.rounding(point.theta)
+    allowed = enough / 100 * abs(point.cost) + space.rounding(point.theta)
     step, gain = space.step(point)
     states = point.theta, point.theta + step
     kept = min((space.curvature(state, LEAST_DAMPING) / space.metric).min() for state in states)
@@ -57,13 +61,13 @@ def descend(problem: Problem, start: Point, intercepts: np.ndarray, enough: floa
     """Yields one point, if it is better than `start`. It is within `enough` unless it stalls."""
     space, theta, stop = RowSpace(problem), None, STALLED
     point = space.evaluate(space.start(intercepts))
-    floor, damping = 1e-29 * abs(point.cost), 1e-2
+    damping = 1e-2
     try:
         for _ in range(_MOST_LIFTS):
             # Rounding in the inner products is found and mended through the true scores.
-            theta, state = space.lift(_settle(space, point, floor, damping).theta)
+            theta, state = space.lift(_settle(space, point, damping).theta)
             point, damping = space.evaluate(state), LEAST_DAMPING
-            if _arrived(space, point, enough / 100 * abs(point.cost) + 1e3 * floor):
+            if _arrived(space, point, enough):
                 stop = CONVERGED
                 break
     except Singular:

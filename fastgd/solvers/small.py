@@ -15,7 +15,7 @@ PRECISE_CELLS = 1000
 
 
 def suits(problem: Problem) -> bool:
-    if not problem.source.in_memory:
+    if problem.wants_root or not problem.source.in_memory:
         return False
     one_pass, rows = estimates.one_pass(problem), problem.source.size.rows
     # For the squared loss, the other way makes one pass in place of three.
@@ -39,7 +39,7 @@ def descend(
     dearness = 1 + estimates.hessian(problem) / estimates.one_pass(problem)
     points, passes, arrived = newton(
         *batch.whole(),
-        problem.shift,
+        problem.shift if problem.is_sparse else problem.shifts,
         loss.compiled(),
         problem.finishing(),
         lower,

@@ -1,6 +1,8 @@
 """Reading the columns of a pandas, Polars or PyArrow table, through Narwhals."""
 
 import dataclasses
+import functools
+import itertools
 from collections import Counter
 from typing import Any
 
@@ -12,7 +14,7 @@ from fastgd.data.batch import Batch, make_batch
 from fastgd.data.matrix import DenseMatrix, Matrix
 from fastgd.data.source import Chunk
 from fastgd.data.tables import text
-from fastgd.data.tables.matrix import Codes, Pieces, TableMatrix, missing_cell
+from fastgd.data.tables.matrix import Codes, Pieces, TableMatrix, missing_cell, named_cell
 from fastgd.data.tables.schema import Names, Schema
 from fastgd.errors import BadRow, listing
 
@@ -32,19 +34,46 @@ class Frame:
         arrow = nw.dependencies.get_pyarrow()
         if arrow and isinstance(native, arrow.RecordBatch):
             native = arrow.Table.from_batches([native])
+        is_arrow = arrow and isinstance(native, arrow.Table)
         self.names = Names(
-            native.column_names if arrow and isinstance(native, arrow.Table) else native.columns
+            native.column_names
+            if is_arrow
+            else native.columns.to_numpy()
+            if nw.dependencies.is_pandas_dataframe(native)
+            else native.columns
         )
-        self._frame = nw.from_native(native, eager_only=True)
-        self.rows = len(self._frame)
+        self._native, self.rows = native, native.shape[0]
 
-    def dtypes(self, names: list[str]) -> dict[str, Any]:
+    @functools.cached_property
+    def _frame(self) -> Any:
+        return nw.from_native(self._native, eager_only=True)
+
+    @functools.cached_property
+    def _plain(self) -> dict[str, Any]:
+        """The columns that are plain NumPy numbers, found without a wrapper for each."""
+        native, columns = self._native, []
+        if nw.dependencies.is_pandas_dataframe(native):
+            # Two arrays of the same rows are in the same place only if neither had to be copied.
+            head = native if native.size < 1024 and native.shape[1] < 64 else native.iloc[:1]
+            whole = np.may_share_memory(head.to_numpy(), head.to_numpy())
+            columns = native.to_numpy().T if whole else [own.values for _, own in native.items()]
+        elif self.rows and hasattr(native, "num_columns"):
+            columns = list(map(_arrow_floats, native.columns))
+        pairs = zip(self.names.all, columns, strict=False)
+        return {
+            name: own
+            for name, own in pairs
+            if type(own) in (np.ndarray, Pieces) and own.dtype.kind in "biuf"
+        }
+
+    def other_dtypes(self, names: list[str]) -> dict[str, Any]:
+        """The type of each of these columns that does not hold numbers."""
+        if not (names := [name for name in names if name not in self._plain]):
+            return {}
         stated = self._frame.schema
         found = {name: stated[self.names.native[name]] for name in names}
-        return {
-            name: self.column(name).dtype if own == nw.Object else own
-            for name, own in found.items()
-        }
+        found |= {name: self.column(name).dtype for name, own in found.items() if own == nw.Object}
+        return {name: own for name, own in found.items() if not is_number(own)}
 
     def column(self, name: str, role: str = "feature") -> Any:
         series = self._frame.get_column(self.names.native[self.names.find(name, role)])
@@ -54,12 +83,8 @@ class Frame:
 
     def numbers(self, name: str, role: str = "feature") -> np.ndarray | Pieces:
         """A numeric column, with NaN for what is missing. It is not copied where it need not be."""
-        if (
-            self._frame.implementation.is_pandas()
-        ):  # the usual case, without a wrapper for each column
-            plain = self._frame.to_native()[self.names.native[self.names.find(name, role)]].values
-            if type(plain) is np.ndarray and plain.dtype.kind in "biuf":
-                return plain
+        if (plain := self._plain.get(name)) is not None:
+            return plain
         series = self.column(name, role)
         if not is_number(series.dtype):
             return _text_as_numbers(name, series, role)
@@ -74,6 +99,8 @@ class Frame:
         return Pieces([_numeric_array(nw.from_native(chunk, series_only=True)) for chunk in chunks])
 
     def target(self, name: str) -> np.ndarray:
+        if (plain := self._plain.get(name)) is not None:
+            return np.asarray(plain[:])
         series = self.column(name, "target")
         if is_number(series.dtype):
             return _numeric_array(series)
@@ -84,6 +111,14 @@ class Frame:
             series.is_null().to_numpy() | (_as_text(series) == "").fill_null(False).to_numpy()
         ] = None
         return labels
+
+
+def _arrow_floats(column: Any) -> np.ndarray | Pieces | None:
+    """A column of floats without nulls, which needs no copy."""
+    if column.null_count or str(column.type) not in ("double", "float"):
+        return None
+    pieces = [chunk.to_numpy() for chunk in column.chunks if len(chunk)]
+    return pieces[0] if len(pieces) == 1 else Pieces(pieces)
 
 
 def _numeric_array(series: Any) -> np.ndarray:
@@ -190,23 +225,24 @@ def count_levels(schema: Schema, chunk: Chunk) -> dict[str, Counter[str]]:
 
 
 def _as_one_array(columns: list[Any]) -> Matrix | None:
-    """The row-major array that the columns are views of, as in a frame made without a copy."""
-    if len(columns) < 2 or not all(isinstance(column, np.ndarray) for column in columns):
+    """The array that the columns are views of, as in a frame of one dtype."""
+    if len(columns) < 2 or not all(type(column) is np.ndarray for column in columns):
         return None
-    first = columns[0]
-    if first.flags.forc or any(
-        (c.dtype, c.strides) != (first.dtype, first.strides) for c in columns
+    first, owner = columns[0], columns[0].base
+    if owner is None or any(
+        c.base is not owner or (c.dtype, c.strides) != (first.dtype, first.strides) for c in columns
     ):
         return None
-    if (np.diff([column.ctypes.data for column in columns]) != first.itemsize).any():
+    addresses = [column.__array_interface__["data"][0] for column in columns]
+    if len(steps := {b - a for a, b in itertools.pairwise(addresses)}) > 1:
         return None
-    shape, strides = (len(first), len(columns)), (first.strides[0], first.itemsize)
+    shape, strides = (len(first), len(columns)), (first.strides[0], steps.pop())
     return DenseMatrix(np.lib.stride_tricks.as_strided(first, shape, strides, writeable=False))
 
 
-def table_batch(schema: Schema, labels: bool, chunk: Chunk) -> Batch:
+def table_batch(schema: Schema, labels: bool, chunk: Chunk, frame: Frame | None = None) -> Batch:
     """A table's rows as a batch. Its target has to be numeric unless it holds `labels`."""
-    frame = Frame(chunk.X)
+    frame = frame or Frame(chunk.X)
     numeric = [frame.numbers(name) for name in schema.numeric]
     roles, codes = _roles(schema, frame, chunk, labels), []
     dropping = schema.missing == "drop"
@@ -232,10 +268,11 @@ def table_batch(schema: Schema, labels: bool, chunk: Chunk) -> Batch:
         if column and not dropping and values.dtype.kind in "fO" and (empty := _gaps(values)).any():
             raise missing_cell(column, np.nan, int(empty.argmax()))
     kept = np.flatnonzero(~gaps) if gaps.any() else None
-    matrix: Matrix = TableMatrix(schema.numeric, numeric, codes, frame.rows, kept)
+    if kept is None and not codes and (joined := _as_one_array(numeric)) and joined.in_place:
+        joined.bad_cell = functools.partial(named_cell, schema.numeric)  # type: ignore[method-assign]
+        return make_batch(joined, *roles)
+    matrix = TableMatrix(schema.numeric, numeric, codes, frame.rows, kept)
     if kept is None:
-        if not codes and (joined := _as_one_array(numeric)):
-            joined.bad_cell, matrix = matrix.bad_cell, joined  # type: ignore[method-assign]
         return make_batch(matrix, *roles)
     batch = make_batch(matrix, *(v[kept] if v is not None and v.ndim else v for v in roles))
     return dataclasses.replace(batch, kept=kept, dropped=frame.rows - len(kept))

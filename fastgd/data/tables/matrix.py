@@ -52,6 +52,10 @@ def missing_cell(column: str, value: float, row: int) -> BadRow:
     return BadRow(f"at {{row}}, column {column!r} has {fault}{remedy}", row)
 
 
+def named_cell(names: Sequence[str], value: float, row: int, column: int) -> BadRow:
+    return missing_cell(names[column], value, row)
+
+
 class TableMatrix(Matrix):
     """`kept` lists the table's rows that the matrix has, if it lacks any."""
 

@@ -10,7 +10,7 @@ import narwhals as nw
 
 from fastgd.data.source import Source
 from fastgd.data.tables import text
-from fastgd.data.tables.frames import Frame, count_levels, is_number
+from fastgd.data.tables.frames import Frame, count_levels
 from fastgd.data.tables.schema import Schema, choice, refuse_duplicates
 
 Counts = dict[str, Counter[str]]
@@ -65,16 +65,16 @@ def infer_schema(
     stated = frame.names.find_all(options.get("categorical"), "categorical column")
     if unused := [name for name in stated if name not in features]:
         raise ValueError(f"the categorical column {unused[0]!r} is not among the features")
-    dtypes = frame.dtypes(features)
+    dtypes = frame.other_dtypes(features)
     for name, dtype in dtypes.items():
         if dtype.is_nested() or dtype == nw.Binary:
             raise TypeError(f"column {name!r} holds {dtype}: leave it out with exclude=[{name!r}]")
         if dtype.is_temporal() and name not in stated:
             raise text.date_error(name)
-    coded = [name for name in features if name in stated or not is_number(dtypes[name])]
+    coded = [name for name in features if name in stated or name in dtypes]
     schema = dataclasses.replace(
         roles,
-        numeric=tuple(name for name in features if name not in coded),
+        numeric=tuple(name for name in features if name not in stated and name not in dtypes),
         levels=dict.fromkeys(coded, ()),
     )
     schema = apply_schema(schema, roles, options)
