@@ -24,19 +24,19 @@ def installed(package):
     )
 
 
-def cost_and_gap(data, theta):
+def cost_and_gap(data, theta, gap=True):
     """J in plain NumPy, and a lower estimate of its gap: the best that one coefficient could do."""
     spec, theta = data.spec, np.asarray(theta, float).reshape(1 + data.spec.features, -1)
     weights = np.ones(spec.rows) if data.weights is None else data.weights
-    weights, cost, (slope, first, second) = (
+    weights, cost, (slope, second) = (
         weights / weights.sum(),
         0.0,
-        np.zeros((3, *theta.shape)),
+        np.zeros((2, *theta.shape)),
     )
     step = spec.rows if sparse.issparse(data.X) else max(1, 1_000_000 // spec.features)
     for start in range(0, spec.rows, step):
         rows = slice(start, start + step)
-        X, y, w = data.X[rows].astype(float), data.y[rows], weights[rows, None]
+        X, y, w = data.X[rows].astype(float, copy=False), data.y[rows], weights[rows, None]
         z = X @ theta[1:] + theta[0]
         if spec.loss == "logistic" and spec.outputs > 2:
             hit, total = (
@@ -48,7 +48,7 @@ def cost_and_gap(data, theta):
         else:
             value, slopes, bends = terms(spec.loss, y.reshape(len(z), -1).astype(float), z)
         cost += float((w * value).sum())
-        for sums, cells, factors in (slope, X, slopes), (first, X, bends), (second, X * X, bends):
+        for sums, cells, factors in [(slope, X, slopes), (second, X * X, bends)] if gap else []:
             sums += np.vstack([(w * factors).sum(axis=0), cells.T @ (w * factors)])
     coef = theta[1:]
     cost += spec.l1 * np.abs(coef).sum() + spec.l2 / 2 * (coef**2).sum()

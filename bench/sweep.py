@@ -205,10 +205,11 @@ def main():
         spec, interface = draw(1000 * arguments.seed + index, arguments.most_cells)
         with contextlib.ExitStack() as stack, warnings.catch_warnings():
             warnings.simplefilter("ignore", fg.ConvergenceWarning)
-            race = dataclasses.replace(contest(spec, interface, stack), patience=arguments.patience)
+            race = contest(spec, interface, stack)
+            race.patience, race.peak_bytes = arguments.patience, int  # memory is not measured
             rows.append(_row(spec, interface, result := harness.run(race, rounds=3)))
         print(
-            f"{rows[-1]['problem']}, {interface}: {report.duration(result['seconds'])}, "
+            f"{index + 1}. {rows[-1]['problem']}, {interface}: {report.duration(result['seconds'])}, "
             f"{result['ratio'] or 0:.2f}× {result['peer']}",
             file=sys.stderr,
             flush=True,

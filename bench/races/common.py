@@ -80,7 +80,7 @@ def fit_contest(data, ours, rivals, within=1e-6, **more):
     floor = 1e-14
 
     def check(result):
-        excess = (peers.cost_and_gap(data, theta_of(result))[0] - best) / (best + floor)
+        excess = (peers.cost_and_gap(data, theta_of(result), gap=False)[0] - best) / (best + floor)
         if excess < -2e-9 and best > 1e-9:
             raise AssertionError(f"a peer's cost is {-excess:.1e} below fastgd's on {data.spec}")
         return None if excess <= within else f"{excess:.0e} above the optimum"

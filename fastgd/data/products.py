@@ -133,7 +133,7 @@ def multiply(A: np.ndarray, B: np.ndarray, out: np.ndarray) -> None:
     left, right = storage_of(A, A.dtype), storage_of(B, B.dtype)
     # In the time that one byte is read from memory, about one multiplication is made.
     work = rows * depth * columns + out.itemsize * (A.size + B.size + out.size)
-    tasks = min(max(2, work >> 23), 32) if work > 4 << 20 else 1
+    tasks = min(max(2, work >> 23), 32) if work > 3 << 20 else 1
     tasks = max(tasks, work >> 29)  # Ctrl-C waits for a task
     if depth > 8 * max(rows, columns) and out.nbytes < 4 << 20:
 

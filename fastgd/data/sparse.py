@@ -45,13 +45,14 @@ class SparseMatrix(Matrix):
         return self.csr[rows]
 
     def filled(self, columns: np.ndarray) -> np.ndarray:
+        def count(span: tuple[int, int]) -> np.ndarray:
+            stored = self.csr.indices[self.csr.indptr[span[0]] : self.csr.indptr[span[1]]]
+            return np.bincount(stored, minlength=self.shape[1])[columns]
+
+        few = min(self.shape[0], 256)  # these rule most columns out
+        columns = columns[count((0, few)) == few]
         if not len(columns):
             return columns
-
-        def count(span: tuple[int, int]) -> np.ndarray:
-            first, last = self.csr.indptr[list(span)]
-            return np.bincount(self.csr.indices[first:last], minlength=self.shape[1])[columns]
-
         return columns[fold(count, self._spans(), operator.add) == self.shape[0]]
 
     def storing(self, columns: np.ndarray) -> Matrix:

@@ -44,8 +44,9 @@ def _plan_fetch(X: Any, block: Any, visit: Any) -> Any:
     def of_columns(X: Any, block: Any, visit: Any) -> Any:
         if (block[1] - block[0]) * X.columns * X.values.itemsize <= BLOCK_BYTES:
             return block[2] - block[0], visit
-        # A block this large would push the next out of the cache, so only its start is fetched.
-        return 512 // X.values.itemsize, ALL_LINES if visit else visit
+        # Of very many columns, the next block would push this one out of the second-level cache.
+        ahead = BLOCK if X.columns * X.values.itemsize <= 1600 else 512 // X.values.itemsize
+        return ahead, ALL_LINES if visit else visit
 
     if is_a(X, Columns):
         return of_columns

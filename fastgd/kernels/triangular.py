@@ -19,26 +19,41 @@ _STRIP = TILE_VECTORS * LANES
 
 
 @helper
+def _forward_row(R: Any, t: int, x: Any) -> None:
+    x[t] /= R[t, t]
+    subtract_multiple(x[t + 1 :], x[t], R[t][t + 1 :])
+
+
+@helper
+def _backward_row(R: Any, t: int, x: Any) -> None:
+    x[t] = (x[t] - dot(x[t + 1 :], R[t][t + 1 :])) / R[t, t]
+
+
+@helper
 def forward(R: Any, x: Any) -> None:
     """x = R.T⁻¹ x, for as much of R as x is long."""
     for t in range(x.size):
-        x[t] /= R[t, t]
-        subtract_multiple(x[t + 1 :], x[t], R[t][t + 1 :])
+        _forward_row(R, t, x)
 
 
 @helper
 def backward(R: Any, x: Any) -> None:
     """x = R⁻¹ x"""
     for t in range(x.size - 1, -1, -1):
-        x[t] = (x[t] - dot(x[t + 1 :], R[t][t + 1 :])) / R[t, t]
+        _backward_row(R, t, x)
 
 
 @kernel
 def solve_in_place(R: Any, rights: Any) -> None:
-    """Replace each row b of `rights` by (R.T @ R)⁻¹ b."""
-    for case in range(len(rights)):
-        forward(R, rights[case])
-        backward(R, rights[case])
+    """Replace each row b of `rights` by (R.T @ R)⁻¹ b. A few at a time share each read of R."""
+    for first in range(0, len(rights), LANES):
+        cases = range(first, min(first + LANES, len(rights)))
+        for t in range(len(R)):
+            for case in cases:
+                _forward_row(R, t, rights[case])
+        for t in range(len(R) - 1, -1, -1):
+            for case in cases:
+                _backward_row(R, t, rights[case])
 
 
 @helper

@@ -50,8 +50,7 @@ def choose_shift(batch: Batch, rows: np.ndarray, intercept: bool) -> np.ndarray 
         shift = medians(X.take(rows), "X", centred=intercept)
         return read_only(shift) if intercept else None
     # A column with a gap is zero there, so it cannot be far off centre for its spread.
-    cells, shift = X.take(rows), np.zeros(X.shape[1])
-    stored, counts = np.unique(cells.indices, return_counts=True)
-    full = X.filled(stored[counts == len(rows)])
-    shift[full] = medians(cells[:, full].toarray(), "X", full, intercept)
+    full, shift = X.filled(np.arange(X.shape[1])), np.zeros(X.shape[1])
+    if len(full):
+        shift[full] = medians(X.take(rows)[:, full].toarray(), "X", full, intercept)
     return read_only(shift) if shift.any() else None

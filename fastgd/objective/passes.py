@@ -1,6 +1,5 @@
 """What each kind of pass computes on one span of rows. These functions travel to Dask's workers."""
 
-import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ from fastgd.data.batch import Batch, Effort, Span
 from fastgd.data.products import upper_gram
 from fastgd.kernels import compensated, fused, vector_products
 from fastgd.kernels.registers import LANES
+from fastgd.kernels.row_terms import least_ratios, row_terms
 from fastgd.kernels.storage import NOTHING, Sparse, Storage, read_only, select_columns
 from fastgd.losses.loss import Loss
 from fastgd.runtime.threads import fold
@@ -74,8 +74,8 @@ class Curvature:
 
     def __init__(self, scoring: Scoring, z: np.ndarray, damping: float, span: Span) -> None:
         loss = scoring.loss
-        terms = fused.row_terms(
-            span.y, span.weights, read_only(z), *loss.compiled(), damping, loss.is_softmax
+        terms = row_terms(
+            span.y, span.weights, read_only(z), loss.compiled(), damping, loss.is_softmax
         )
         self.slopes, self.own, self.diagonal, chances, self.values = terms
         self.chances = chances if loss.is_softmax else None
@@ -141,9 +141,8 @@ def product_sums(
 def retention(scoring: Scoring, thetas: np.ndarray, span: Span) -> np.ndarray:
     """The least share of any row's curvature that is left, from each theta to the next."""
     z = scores(span.X, scoring.shift, thetas.reshape(-1, thetas.shape[2]), span.offset)
-    found = [
-        Curvature(scoring, own, _COMPARED_DAMPING, span) for own in z.reshape(*thetas.shape[:2], -1)
-    ]
-    # A row that had no curvature gives NaN or infinity, and fmin passes over both.
-    ratios = (after.diagonal / before.diagonal for before, after in itertools.pairwise(found))
-    return np.array([np.fmin.reduce(ratio, axis=None, initial=1.0) for ratio in ratios])
+    cases, loss = read_only(z.reshape(*thetas.shape[:2], -1)), scoring.loss
+    found = least_ratios(
+        span.y, span.weights, cases, loss.compiled(), _COMPARED_DAMPING, loss.is_softmax
+    )
+    return np.asarray(found.min(axis=1))

@@ -216,7 +216,7 @@ class Problem:
         count = len(thetas) * self.outputs
         task = functools.partial(passes.retention, self.scoring, np.array(thetas))
         least: Any = np.minimum
-        return np.asarray(self.source.over_spans(task, Effort(count, 64 * count), least))
+        return np.asarray(self.source.over_spans(task, Effort(count, 32 * count), least))
 
     def runaway_columns(self, step: np.ndarray) -> np.ndarray:
         """The columns without a penalty through which `step` moves the scores."""

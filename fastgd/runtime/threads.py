@@ -1,4 +1,4 @@
-"""The thread pool. Work is split by its shape and added in order, so threads never change bits."""
+"""Sharing work out. It is split by its shape and added in order, so threads never change bits."""
 
 import contextlib
 import functools
@@ -7,15 +7,17 @@ import operator
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
+from fastgd.runtime.crew import MOST_THREADS, crew, linger
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_MOST_THREADS = 256
 # joblib and Dask set these in their workers to share the cores out.
 # They are read once, as OpenMP does: a local Dask cluster leaves them set in its client too.
 _HOST_LIMITS = [
@@ -27,21 +29,12 @@ _local = threading.local()
 
 
 @functools.cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_MOST_THREADS, thread_name_prefix="fastgd")
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)  # a child has none of its threads
-
-
-@functools.cache
 def _container_quota() -> int:
     try:
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
         return math.ceil(int(quota) / int(period))
     except (OSError, ValueError):
-        return _MOST_THREADS
+        return MOST_THREADS
 
 
 def thread_count() -> int:
@@ -51,7 +44,7 @@ def thread_count() -> int:
     if asked := os.environ.get("FASTGD_NUM_THREADS", "").strip():
         if not asked.isdecimal() or int(asked) < 1:
             raise ValueError(f"FASTGD_NUM_THREADS must be a positive whole number, not {asked!r}")
-        return min(int(asked), _MOST_THREADS)
+        return min(int(asked), MOST_THREADS)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(cores or 1, _container_quota(), *_HOST_LIMITS)
 
@@ -64,7 +57,7 @@ def threads(count: int) -> Iterator[None]:
     if count < 1:
         raise ValueError(f"threads needs a count of at least 1, not {count}")
     before = getattr(_local, "count", None)
-    _local.count = min(operator.index(count), _MOST_THREADS)
+    _local.count = min(operator.index(count), MOST_THREADS)
     try:
         yield
     finally:
@@ -86,19 +79,22 @@ class _OrderedFold(Generic[Item, Result]):
         self.claimed = self.merged = 0
         self.waiting: dict[int, Result] = {}
         self.total: Any = None
-        self.abandoned = False
+        self.error: BaseException | None = None
+        self.workers = np.zeros(1, np.int64)
         self.changed = threading.Condition(threading.Lock())
 
     def _claim(self) -> int | None:
         with self.changed:
-            while self.claimed - self.merged >= self.lead and not self.abandoned:
+            while self.claimed - self.merged >= self.lead and self.error is None:
                 self.changed.wait()
-            if self.abandoned or self.claimed == len(self.items):
+            if self.error is not None or self.claimed == len(self.items):
                 return None
             self.claimed += 1
             return self.claimed - 1
 
     def work(self) -> None:
+        with self.changed:
+            self.workers[0] += 1
         try:
             while (index := self._claim()) is not None:
                 result = self.task(self.items[index])
@@ -109,30 +105,37 @@ class _OrderedFold(Generic[Item, Result]):
                         self.total = self.merge(self.total, result) if self.merged else result
                         self.merged += 1
                     self.changed.notify_all()
-        except BaseException:
+        except BaseException as error:
+            self.error = (
+                error if self.error is None or isinstance(error, KeyboardInterrupt) else self.error
+            )
+        finally:
             with self.changed:
-                self.abandoned = True
+                self.workers[0] -= 1
                 self.changed.notify_all()
-            raise
+
+    def result(self) -> Result:
+        """Wait for the other threads' last items."""
+        if others := self.workers.item():
+            linger(self.workers, others)
+        with self.changed:
+            self.changed.wait_for(lambda: not self.workers[0])
+        if self.error is not None:
+            raise self.error
+        return self.total  # type: ignore[no-any-return]
 
 
 def fold(
     task: Callable[[Item], Result], items: Sequence[Item], merge: Callable[[Result, Result], Result]
 ) -> Result:
     """Run `task` on each of `items` (at least one), and merge the results from left to right."""
-    if len(items) == 1:
-        return task(items[0])
-    count = min(thread_count(), len(items))
+    if len(items) == 1 or (count := min(thread_count(), len(items))) == 1:
+        return functools.reduce(merge, map(task, items))
     job = _OrderedFold(task, items, merge, lead=3 * count)
     # A copy of the context carries NumPy's error state to the helpers.
-    helpers = [_pool().submit(copy_context().run, job.work) for _ in range(count - 1)]
-    try:
-        job.work()
-    finally:
-        for future in helpers:
-            if not future.cancel():
-                future.result()
-    return job.total
+    crew().offer([functools.partial(copy_context().run, job.work) for _ in range(count - 1)])
+    job.work()
+    return job.result()
 
 
 def for_each(task: Callable[[Item], object], items: Sequence[Item]) -> None:

@@ -25,7 +25,7 @@ def _tolerance(problem: Problem, tol: float | None, sampled: bool) -> Tolerance:
         return Tolerance(tol / 2, tol)
     # Where steps are cheap, or the last of them is a whole Newton step, more digits are taken.
     cells = problem.source.size.rows * problem.size * problem.outputs
-    aim = 0.9 * PROMISED if sampled else 1e-20 if cells < 5000 else 1e-15 if cells < 1e6 else 1e-12
+    aim = 0.9 * PROMISED if sampled else 1e-20 if cells < 5000 else 1e-13 if cells < 1e6 else 1e-11
     return Tolerance(1e-18 if problem.loss.is_squared else aim, PROMISED)
 
 

@@ -8,6 +8,7 @@ and the gap that is computed from it and the gradient of all rows is an upper bo
 import numpy as np
 
 from fastgd.kernels.centres import SMALLEST
+from fastgd.kernels.newton import KEPT
 from fastgd.objective.centring import range_error
 from fastgd.objective.metrics import MOST_DENSE, DenseMetric, DiagonalMetric, coupled_size
 from fastgd.objective.problem import Point, Problem
@@ -142,11 +143,11 @@ class Guide:
         """The least share of its curvature that a row has left since the metric, and would keep.
 
         The second is over the longest step that the true Hessian could take in place of `step`.
-        It is not worked out if the first is under `needed`.
+        A generous guess at that step usually saves a pass. It stands if `needed` is not left.
         """
         thetas = self.metric.theta, point.theta
-        left, kept = self.rows.retention(*thetas, point.theta + step / (0.8 * self.share))
-        if max(needed, 1e-3) <= left < 0.8:
+        left, kept = self.rows.retention(*thetas, point.theta + step / (0.1 * self.share))
+        if max(needed, 1e-3) <= left and (left < 0.1 or kept < KEPT):
             (kept,) = self.rows.retention(point.theta, point.theta + step / (left * self.share))
         return (left, kept) if left >= 1e-3 else (0.0, 0.0)
 

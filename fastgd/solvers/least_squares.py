@@ -17,8 +17,8 @@ from fastgd.solvers.start import first_point
 _WELL_CONDITIONED = 1e-5
 #: The proven error of predictions, relative to y's spread, at which sampled descent stops.
 _PREDICTION_ERROR = 1e-8
-#: From this many features on, a Gram matrix in float32 and two passes beat one in float64.
-_FLOAT32_SIZE = 200
+#: From this many features on, a Gram matrix in float32 and a pass beat one in float64.
+_FLOAT32_SIZE = 128
 
 
 def _refine(problem: Problem, metric: DenseMetric, theta: np.ndarray, precise: bool) -> Steps:
@@ -84,12 +84,14 @@ def _by_rough_gram(problem: Problem, rows: Problem) -> Generator[Point, None, bo
     problem.refuse_non_finite(point.cost, point.gradient)
     # The spread that a sample shows may be an outlier's; its share of it is certain.
     allowed = _PREDICTION_ERROR**2 * share * (costs - 0.5 * slopes[:, 0] ** 2 * problem.intercept)
+    # On all rows only rounding spoils the metric, so the last step leaves this share of the gap.
+    shrinking = min(1.0, (1e-5 / metric.factor.weakest) ** 2) if rows is problem else 1.0
     direction, last_gains = np.zeros(problem.shape), np.full(problem.outputs, np.inf)
     while not metric.overlooks(point):
         yield point
         step = -metric.solve(point.gradient)
         gains = -0.5 * _each_output(step, point.gradient)
-        enough = np.minimum(allowed, 1e-10 * point.cost + metric.rounding(point.theta))
+        enough = np.minimum(allowed / shrinking, 1e-10 * point.cost + metric.rounding(point.theta))
         if not (moving := gains > share * enough).any():
             yield Point(point.theta + step, max(0.0, point.cost - gains.sum()), point.gradient)
             return True

@@ -63,6 +63,8 @@ class _Descent:
         self.separation = separation_scale(self.problem, point.cost)
         self.last_gain, self.rounding = math.inf, 0.0
         self.damped_at: Point | None = None
+        #: The step that the proof of convergence found safe for every row.
+        self.safe_step: np.ndarray | None = None
         #: For how many steps in a row the gain has not halved, and has fallen as on a tail.
         self.stuck = self.sliding = 0
 
@@ -109,6 +111,7 @@ class _Descent:
         # A small gain proves nothing while a row that dominates the curvature is about to lose it.
         left, kept = guide.retention(point, step, gap / enough if enough else 0.0)
         if kept >= KEPT and gap <= left * enough:
+            self.safe_step = None if guide.sampled else step
             return CONVERGED if close else False
         if not vanished and left >= (0.02 if guide.dear else 0.5):
             guide.strikes += kept < KEPT  # another step may settle it
@@ -138,6 +141,11 @@ class _Descent:
                         self.point = tried
                         yield tried
                         continue
+            if verdict is CONVERGED and self.safe_step is step and gain > self.allowed(1e-19):
+                # More digits for no pass. Its gradient is then a little out of date.
+                yield self.point._replace(
+                    theta=self.point.theta + step, cost=self.point.cost - gain
+                )
             if isinstance(verdict, Stop):
                 return verdict
 

@@ -61,7 +61,7 @@ def descend(problem: Problem, start: Point, intercepts: np.ndarray, enough: floa
     """Yields one point, if it is better than `start`. It is within `enough` unless it stalls."""
     space, theta, stop = RowSpace(problem), None, STALLED
     point = space.evaluate(space.start(intercepts))
-    damping = 1e-2
+    damping = LEAST_DAMPING if problem.loss.is_squared else 1e-2
     try:
         for _ in range(_MOST_LIFTS):
             # Rounding in the inner products is found and mended through the true scores.

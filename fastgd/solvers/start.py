@@ -15,7 +15,7 @@ from fastgd.solvers.guide import Guide, Outgrown
 from fastgd.solvers.newton import MOST_PROVED, PROMISED, Tolerance, approach
 
 #: From this many features on, a sample's metric and fused passes beat the whole Gram matrix.
-_SAMPLED_SQUARES = 256
+_SAMPLED_SQUARES = 600
 #: The most cells in a sample that has to be a copy.
 _COPIED_CELLS = 6 << 20
 
@@ -26,7 +26,11 @@ def sample_rows(size: int, outputs: int, squared: bool, batch: Batch | None, smo
     if squared and not (batch and dense and smooth and size > _SAMPLED_SQUARES):
         return 0
     parameters = size * (1 if squared else outputs)
-    count = max(16384 if batch else 32768, (128 if squared else 64) * size, 24 * parameters)
+    count = max(
+        min(max(4096, batch.rows // 32), 16384) if batch else 32768,
+        (128 if squared else 64) * size,
+        24 * parameters,
+    )
     if batch:
         # Each pass divides the gap by count / parameters, and the proof costs rows / count more.
         for passes in (4, 3):
