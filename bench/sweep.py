@@ -209,8 +209,8 @@ def main():
             race.patience, race.peak_bytes = arguments.patience, int  # memory is not measured
             rows.append(_row(spec, interface, result := harness.run(race, rounds=3)))
         print(
-            f"{index + 1}. {rows[-1]['problem']}, {interface}: {report.duration(result['seconds'])}, "
-            f"{result['ratio'] or 0:.2f}× {result['peer']}",
+            f"{index + 1}. {rows[-1]['problem']}, {interface}: "
+            f"{report.duration(result['seconds'])}, {result['ratio'] or 0:.2f}× {result['peer']}",
             file=sys.stderr,
             flush=True,
         )

@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,15 @@ def same_fit(model, expected, rtol=1e-6):
     assert model.converged
     close(model.cost, expected.cost, 1e-9)
     close(model.theta, expected.theta, rtol, atol=rtol * np.abs(expected.coef).mean())
+
+
+def peak_bytes(data):
+    data.fit()
+    tracemalloc.start()
+    assert data.fit().converged
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
 
 
 def with_ones(X):

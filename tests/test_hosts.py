@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +11,7 @@ import joblib
 import pytest
 
 import fastgd as fg
-from fastgd.runtime.threads import thread_count
+from fastgd.runtime.threads import fold, thread_count
 from tests.helpers import ROOT, output_of, problem, run_python, start_python
 
 PREDICT = "import fastgd as fg; print(fg.predict([1.0, 2.0], [1, 2]).sum())"
@@ -60,7 +61,7 @@ def test_the_default_count_respects_the_host(monkeypatch):
 def test_affinity_and_forked_workers():
     code = """
         import multiprocessing, os, numpy as np, fastgd as fg
-        from fastgd.runtime.threads import thread_count
+        from fastgd.runtime.threads import fold, thread_count
         X = np.random.default_rng(0).random((400_000, 4))
         def cost(_): return fg.fit(X, X[::-1, 0]).cost
         first = cost(0)
@@ -196,3 +197,40 @@ def test_the_progress_bar(capsys, monkeypatch):
     shown = capsys.readouterr().err
     assert f"pass {model.passes}" in shown
     assert f"rows read, cost {model.cost:.9g}" in shown
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it caps the address space")
+def test_under_a_memory_cap_what_cannot_fit_is_refused_by_name():
+    code = """
+        import re, resource, numpy as np, fastgd as fg
+        from scipy import sparse
+        wide, labels = sparse.eye_array(40, 10**6, format="csr"), np.arange(10**6)
+        objective = fg.Objective(wide, np.ones(40))
+        fg.fit(labels, labels % 2, "logistic")
+        used = int(re.search(r"VmSize:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
+        resource.setrlimit(resource.RLIMIT_AS, (used + (600 << 20),) * 2)
+        for request in (
+            lambda: objective.hessian(np.zeros(objective.size)),
+            lambda: fg.gram(wide),
+            lambda: fg.fit(labels, labels, "logistic"),
+            lambda: fg.fit(labels, labels, "logistic", classes=labels),
+            lambda: fg.fit(wide, labels[:40], "logistic", classes=range(100)),
+        ):
+            try: request()
+            except ValueError as error: print(error)
+        print(fg.fit(labels, labels % 2, "logistic").status)
+    """
+    expected = ["20,000", "32,768", "10,000", "10,000", "50,000,000", "converged"]
+    lines = run_python(code).splitlines()
+    assert all(limit in line for limit, line in zip(expected, lines, strict=True))
+
+
+def test_an_error_in_any_thread_reaches_the_caller_and_the_next_job_runs():
+    def task(item):
+        time.sleep(0.001)
+        return 1 / (item - 7)
+
+    with fg.threads(4):
+        with pytest.raises(ZeroDivisionError):
+            fold(task, range(40), max)
+        assert fold(lambda item: [item], range(99), list.__add__) == list(range(99))

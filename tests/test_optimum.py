@@ -1,7 +1,6 @@
 """The default solver against an independent judge in extended precision."""
 
 import dataclasses
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ from sklearn import linear_model
 
 import fastgd as fg
 from bench import hostile, peers, reference
-from tests.helpers import KINDS, close, problem
+from tests.helpers import KINDS, close, peak_bytes, problem
 
 needs_long_double = pytest.mark.skipif(
     np.finfo(np.longdouble).eps > 1e-18, reason="no extended precision here"
@@ -97,15 +96,6 @@ def test_many_parameters_on_raw_columns(loss, outputs, shape):
 def test_separation_in_wide_data():
     with pytest.warns(fg.ConvergenceWarning, match="separation"):
         problem("logistic", rows=3000, features=6000, layout="sparse").fit()
-
-
-def peak_bytes(data):
-    data.fit()
-    tracemalloc.start()
-    assert data.fit().converged
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
 
 
 def test_memory_does_not_grow_as_features_squared():

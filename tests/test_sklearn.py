@@ -106,3 +106,16 @@ def test_in_a_pipeline_searched_in_parallel_and_pickled():
     ]
     ours, theirs = (pickle.loads(pickle.dumps(search.fit(data.X, data.y))) for search in searches)
     close(ours.predict_proba(data.X), theirs.predict_proba(data.X), 1e-6)
+
+
+@pytest.mark.parametrize("shape", [(500, 6), (900, 300), (40, 500)])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_rank_and_singular_values(shape, intercept):
+    data = problem("squared", 1, *shape, columns="independent", weighted=True)
+    data.X[:, 1] = data.X[:, 0]
+    ours, theirs = (
+        module.LinearRegression(fit_intercept=intercept).fit(data.X, data.y, data.weights)
+        for module in (fastgd.sklearn, linear_model)
+    )
+    assert ours.rank_ == theirs.rank_
+    close(ours.singular_, theirs.singular_, 1e-8, 1e-9)

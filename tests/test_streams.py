@@ -8,6 +8,7 @@ import pytest
 from scipy import sparse
 
 import fastgd as fg
+from fastgd.data import files
 from tests.helpers import KINDS, close, problem, same_fit
 from tests.test_tables import shop
 
@@ -196,3 +197,18 @@ def test_files_that_are_not_there_or_not_parquet(tmp_path):
     (tmp_path / "rows.parquet").write_text(CLEAN)
     with pytest.raises(ValueError, match=r"rows\.parquet"):
         fg.fit(tmp_path / "rows.parquet", "y")
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_parquet_files_whose_columns_differ(tmp_path, monkeypatch, streamed):
+    monkeypatch.setattr(files, "_KEPT_BYTES", 0 if streamed else 1 << 20)
+    table = TABLE.assign(age=TABLE["age"].round()).sample(frac=1, random_state=0)
+    table[:100].astype({"age": int}).to_parquet(tmp_path / "a.parquet")  # with its row labels
+    table[100:].to_parquet(tmp_path / "b.parquet", row_group_size=30)
+    table[:9].drop(columns="age").to_parquet(tmp_path / "c.parquet")
+    model = fg.fit(tmp_path / "*.parquet", "price", missing="drop")
+    same_fit(model, fg.fit(table, "price"))
+    assert model.rows_dropped == 9
+    table.astype({"age": str}).to_parquet(tmp_path / "d.parquet")
+    with pytest.raises(ValueError, match=r"do not agree.*age"):
+        fg.fit(tmp_path / "*.parquet", "price")

@@ -1,5 +1,6 @@
 """Whole fits of data in memory."""
 
+import dataclasses
 import functools
 
 import numpy as np
@@ -24,6 +25,7 @@ SPARSE = Goal("Sparse logistic fit", least=5)
 SGD = Goal("SGD to within 1%", least=5)
 MEMORY = Goal("Extra memory at 10,000,000 × 50", most_mb=64)
 
+GROWTH = Goal("Ten times the rows, beside ten fits", least=0.8)
 LEAK = Goal("Growth of memory over 10,000 fits", most_mb=2)
 
 SHAPES = ((5_000_000, 4), (1_000_000, 50), (100_000, 500))
@@ -85,6 +87,24 @@ def _memory(loss, _):
     return fit_contest(data, data.fit, {})
 
 
+def _growth(spec, _):
+    """The larger fit's memory is in the report. Ten different tenths keep the cache out of it."""
+    data = make(spec)
+    tenths = [
+        dataclasses.replace(
+            data, X=data.X[at : at + spec.rows // 10], y=data.y[at : at + spec.rows // 10]
+        )
+        for at in range(0, spec.rows, spec.rows // 10)
+    ]
+    optimal = fit_contest(data, data.fit, {}).check_ours
+
+    def check(models):
+        return None if all(model.converged for model in models) else "did not converge"
+
+    peer = {"ten fits of a tenth": lambda: [tenth.fit() for tenth in tenths]}
+    return Contest(data.fit, peer, check, optimal, forked=False)
+
+
 def _leak(_):
     data, sizes = make(Spec(100, 3)), []
 
@@ -123,4 +143,11 @@ def races(full):
         yield Race(SGD, f"{loss} 1,000,000 × 50", functools.partial(_sgd, loss))
     for loss in ("squared", "logistic"):
         yield Race(MEMORY, loss, functools.partial(_memory, loss))
+    for spec in (
+        Spec(50_000_000, 4, "squared", "raw"),
+        Spec(10_000_000, 50, "logistic", "raw", l1=0.01),
+        Spec(3_000_000, 50, "logistic", "raw", outputs=10),
+        Spec(10_000_000, 50_000, "logistic", layout="sparse", l2=1e-6),
+    ):
+        yield Race(GROWTH, str(spec), functools.partial(_growth, spec))
     yield Race(LEAK, "100 × 3", _leak)

@@ -57,6 +57,7 @@ def _fit_each_way(cells: np.ndarray, layout: str) -> None:
         for rows, penalty in itertools.product((X, repeated), ({}, {"l1": 1e-3}, {"l2": 1e-3})):
             fit(rows, y, **penalty, **options).score(rows, y)
             fit(rows, y > 0.5, "logistic", **penalty, **options, max_steps=30)
+        fit(repeated, np.column_stack([y, y]), **options)
         classes = np.arange(len(y)) % 5
         fit(X, classes, "logistic", l2=1.0, **options).predict_proba(X)
         fit(X, y, l1=1e-3, solver=SGD(epochs=1), **options)

@@ -46,6 +46,8 @@ class Effort(NamedTuple):
     scratch: int = 0
     #: Bytes of sums for each span.
     result: int = 0
+    #: Whether the task takes several targets in either order, which saves transposing them.
+    any_order: bool = False
 
 
 def floats(values: np.ndarray | None, start: int, stop: int, dtype: Any = np.float64) -> np.ndarray:
@@ -85,17 +87,28 @@ class Batch:
     def targets(self) -> int:
         return 1 if self.y is None or self.y.ndim == 1 else self.y.shape[1]
 
-    def targets_of(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def targets_of(
+        self, start: int, stop: int, any_order: bool = False
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """y, weights and offset of a range of rows, as kernels take them."""
         y = _NO_TARGETS
         if self.y is not None:  # kernels widen a float32 y themselves, where X makes that usual
             narrow = self.y.dtype == np.float32 and self.X.row_bytes == 4 * self.X.shape[1]
-            y = floats(self.y, start, stop, np.float32 if narrow else np.float64)
-            y = y.reshape(self.targets, -1)
+            dtype, flags = np.float32 if narrow else np.float64, self.y.flags
+            if (
+                any_order
+                and self.y.ndim == 2
+                and self.y.dtype == dtype
+                and flags.c_contiguous
+                and flags.aligned
+            ):
+                y = read_only(self.y[start:stop].T)
+            else:
+                y = floats(self.y, start, stop, dtype).reshape(self.targets, -1)
         return y, floats(self.weights, start, stop), floats(self.offset, start, stop)
 
-    def span(self, start: int, stop: int) -> Span:
-        return Span(self.X.part(start, stop), *self.targets_of(start, stop))
+    def span(self, start: int, stop: int, any_order: bool = False) -> Span:
+        return Span(self.X.part(start, stop), *self.targets_of(start, stop, any_order))
 
     def whole(self) -> Span:
         """All rows as one span, which is kept: only for a small batch."""
@@ -104,9 +117,11 @@ class Batch:
 
     def ranges(self, effort: Effort) -> list[tuple[int, int]]:
         row_bytes = self.X.row_bytes * effort.slowness + 8 * self.targets + effort.scratch
+        # Memory serves the runs of a column poorly if they are short.
+        least = max(8 * effort.result, 256 * row_bytes * self.X.column_major)
         if self.X.in_place and effort.scratch < self.X.row_bytes:
-            return split_rows(self.rows, row_bytes, effort.result)
-        return split_rows(self.rows, row_bytes, effort.result, _CONVERTED_BYTES)
+            return split_rows(self.rows, row_bytes, least)
+        return split_rows(self.rows, row_bytes, least, _CONVERTED_BYTES)
 
     def over_spans(
         self,
@@ -116,8 +131,8 @@ class Batch:
     ) -> Result:
         """Run `task` on each span, in threads, and merge the results in order."""
         ranges = self.ranges(effort)
-        if len(ranges) > 1:
-            return fold(lambda bounds: task(self.span(*bounds)), ranges, merge)
+        if len(ranges) > 1 or effort.any_order:
+            return fold(lambda bounds: task(self.span(*bounds, effort.any_order)), ranges, merge)
         return task(self.whole())
 
     def take(self, rows: Selection) -> "Batch":

@@ -60,6 +60,8 @@ class Files:
         stated = {name: options[name] for name in CSV_OPTIONS if name in options}
         if stated and not self.untyped:
             raise TypeError(f"{next(iter(stated))}= is for CSV files only")
+        #: A single file's footer, which takes as long to parse as a small file's rows.
+        self._footer = None
         self._paths, schemas, self._rows, self._bytes = [], [], 0, 0
         for path in paths:
             if not _is_parquet(path):
@@ -70,6 +72,7 @@ class Files:
                 groups = map(file.metadata.row_group, range(file.num_row_groups))
                 self._bytes += sum(group.total_byte_size for group in groups)
                 self._rows += file.metadata.num_rows
+                self._footer = file.metadata if len(paths) == 1 else None
             refuse_duplicates(schemas[-1].names)
             self._paths.append(path)
         self._schema = self._common(schemas)
@@ -94,7 +97,9 @@ class Files:
         """With a buffer, memory does not depend on the size of the file's row groups."""
         try:
             buffer = 1 << 16 if os.path.getsize(path) > _KEPT_BYTES else 0
-            with self._parquet.ParquetFile(path, buffer_size=buffer, pre_buffer=False) as file:
+            with self._parquet.ParquetFile(
+                path, metadata=self._footer, buffer_size=buffer, pre_buffer=False
+            ) as file:
                 yield file
         except (self._arrow.ArrowException, OSError) as error:
             raise ValueError(f"cannot read {path!r} as Parquet: {error}") from None

@@ -21,7 +21,7 @@ class Matrix(abc.ABC):
     row_bytes: float
     #: Whether kernels read the user's own memory. If not, `part` converts each time.
     in_place: bool
-    is_sparse = False
+    is_sparse = row_major = column_major = False
 
     @abc.abstractmethod
     def part(self, start: int, stop: int) -> Storage:
@@ -107,6 +107,7 @@ class DenseMatrix(Matrix):
         self.in_place = self._whole is not None
         self.row_bytes = array.shape[1] * (array.itemsize if self.in_place else 8)
         self.row_major = isinstance(self._whole, Rows)
+        self.column_major = isinstance(self._whole, Columns)
 
     def __reduce__(self) -> Any:
         return DenseMatrix, (self.array,)

@@ -39,7 +39,7 @@ def column_sums(X: Matrix, factors: np.ndarray, shift: Any = None) -> np.ndarray
         return vector_products.column_sums(X.part(*bounds), shift, None, read_only(part))
 
     outputs = len(factors)
-    ranges = split_rows(X.shape[0], (X.row_bytes + 8) * outputs, 8 * outputs * X.shape[1])
+    ranges = split_rows(X.shape[0], (X.row_bytes + 8) * outputs, 64 * outputs * X.shape[1])
     return np.asarray(fold(task, ranges, add_sums))
 
 
@@ -115,8 +115,10 @@ def row_products(X: Matrix, shift: Any, weights: Any) -> np.ndarray:
                 storage_of(part.T), None, NOTHING if same else floats(weights, *bounds), ones=False
             )
 
-        slowness, _, result = gram_effort(rows)
-        ranges = split_rows(columns, 8 * rows * slowness, result, int(slowness) << 20)
+        effort = gram_effort(rows)
+        ranges = split_rows(
+            columns, 8 * rows * effort.slowness, 8 * effort.result, int(effort.slowness) << 20
+        )
         products = gram.mirrored(fold(task, ranges, add_sums), rows, False)
     products *= np.max(weights) if same else 1.0
     return products

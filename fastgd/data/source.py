@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 
 from fastgd.data.batch import Batch, Effort, Span
-from fastgd.data.matrix import DenseMatrix
 from fastgd.data.targets import labels_in
 
 Result = TypeVar("Result")
@@ -168,7 +167,7 @@ class Memory(Source):
         if not sample_rows:
             return Survey(None, found)
         step = _step_off_the_beat(round(batch.rows / sample_rows))
-        if isinstance(batch.X, DenseMatrix) and batch.X.row_major:
+        if batch.X.row_major:
             return Survey(batch.take(slice(step // 2, None, step)), found)  # a view: no copy
         runs = np.arange(0, batch.rows - _RUN + 1, step * _RUN)
         return Survey(batch.take((runs[:, None] + np.arange(_RUN)).ravel()), found)

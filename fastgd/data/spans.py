@@ -11,13 +11,13 @@ _ALIGNMENT = 16
 
 
 def split_rows(
-    rows: int, row_bytes: float, result_bytes: float = 0, most_bytes: int = _MOST_BYTES
+    rows: int, row_bytes: float, least_bytes: float = 0, most_bytes: int = _MOST_BYTES
 ) -> list[tuple[int, int]]:
-    """Even ranges of rows. Each yields `result_bytes` of sums, which its rows should outweigh."""
+    """Even ranges of rows, of about `least_bytes` or more if that leaves two of them."""
     total = rows * row_bytes
     if total < 2 * _LEAST_BYTES:
         return [(0, rows)]
-    size = max(min(max(total / _USUAL_COUNT, _USUAL_BYTES), most_bytes), 8 * result_bytes)
+    size = max(min(max(total / _USUAL_COUNT, _USUAL_BYTES), most_bytes), least_bytes)
     count = 2 * max(1, round(total / size / 2))  # an even count shares out well
     step = -(-rows // count)
     step += -step % _ALIGNMENT if step > _ALIGNMENT else 0

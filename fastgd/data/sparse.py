@@ -66,7 +66,7 @@ class SparseMatrix(Matrix):
         return SparseMatrix(type(self.csr)((values, places), shape=self.shape))
 
     def _spans(self) -> list[tuple[int, int]]:
-        return split_rows(self.shape[0], self.row_bytes, self.shape[1] * 8)
+        return split_rows(self.shape[0], self.row_bytes, self.shape[1] * 64)
 
     def has_repeats(self, name: str) -> bool:
         """Whether a cell is stored twice. Raises if the structure is not safe to read."""

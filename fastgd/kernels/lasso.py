@@ -16,10 +16,14 @@ import numpy as np
 
 from fastgd.kernels.block import dot
 from fastgd.kernels.cholesky import subtract_multiple
-from fastgd.kernels.triangular import backward, forward
-from fastgd.runtime.jit import helper, kernel
+from fastgd.kernels.triangular import backward, forward, plain_root
+from fastgd.runtime.jit import allocating, helper, kernel
+from fastgd.runtime.linking import apart
 
+_plain_root = apart(plain_root)
 _SWEEPS, _ROUNDS = 30, 5000
+#: From this many variables on, the register tile factors them faster than appending does.
+_MANY = 48
 #: With less than this share of its curvature left, H cannot tell a variable from the others.
 _TRUSTED = 1e-9
 #: The share that such a variable is given. Its step then runs on until some variable reaches zero.
@@ -163,17 +167,43 @@ def _urge(model: Any, j: int, slope: float) -> float:
     return (pull - l1[j] - 1e-14 * (l1[j] + abs(gradient[j]))) / np.sqrt(H[j, j])
 
 
-@helper
+@allocating
+def _factor_at_once(H: Any, free: Any, state: Any) -> int:
+    """Free all that may be, if they are many and well conditioned. Returns how many were."""
+    R, members, (theta, _, _, signs, kinked), count = free[0], free[1], state, 0
+    for j in range(theta.size):
+        if H[j, j] > 0.0 and (theta[j] or not kinked[j]):
+            members[count], count = j, count + 1
+    if count < _MANY:
+        return 0
+    own, root = np.empty((count, count)), np.zeros((count, count))
+    for t in range(count):
+        for u in range(t, count):
+            own[t, u] = H[members[t], members[u]]
+    if not _plain_root(own, root):
+        return 0
+    for t in range(count):
+        if not root[t, t] * root[t, t] > _TRUSTED * own[t, t]:
+            return 0
+    for t in range(count):
+        signs[members[t]] = kinked[members[t]] * (1.0 if theta[members[t]] > 0.0 else -1.0)
+        for u in range(t, count):
+            R[t, u] = root[t, u]
+    return count
+
+
+@allocating
 def _guess(model: Any, free: Any, start: Any, state: Any) -> int:
     """Free what coordinate descent leaves away from zero. Returns how many, or -1 if in doubt."""
-    (H, root, gradient, l1, lower), (theta, _, slope, signs, kinked), count = model, state, 0
+    (H, root, gradient, l1, lower), (theta, _, slope, signs, kinked) = model, state
     for j in range(theta.size):
         theta[j], slope[j] = start[j], gradient[j]
         kinked[j] = H[j, j] > 0.0 and (l1[j] > 0.0 or lower[j] == 0.0)
     for _ in range(_SWEEPS):
         if not _sweep(model, slope, theta):
             break
-    for kind in range(2):  # those that are never fixed at zero come first
+    count = _factor_at_once(H, free, state)
+    for kind in range(0 if count else 2):  # those that are never fixed at zero come first
         for j in range(theta.size):
             if kinked[j] == kind and H[j, j] > 0.0 and (theta[j] or not kind):
                 if _append(model, free, count, j):

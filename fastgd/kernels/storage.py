@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgd.runtime.jit import kernel
+
 
 class Rows(NamedTuple):
     """Cell (i, j) is `values[i * stride + j]`."""
@@ -84,9 +86,18 @@ def select_columns(X: Storage, columns: np.ndarray) -> Storage:
         return X._replace(columns=len(columns), addresses=addresses)
     place = np.full(X.columns, len(columns), X.indices.dtype)
     place[columns] = np.arange(len(columns))
-    stored = slice(X.starts[0], X.starts[-1])
-    indices = place[X.indices[stored]]
-    kept = np.flatnonzero(indices < len(columns))
-    starts = np.searchsorted(kept, (X.starts - X.starts[0]).astype(np.intp)).astype(place.dtype)
-    arrays = map(read_only, (X.values[stored][kept], indices[kept], starts))
-    return Sparse(*arrays, X.rows, len(columns))  # type: ignore[call-arg, arg-type]
+    room = int(X.starts[-1] - X.starts[0]) + 1
+    arrays = np.empty(room, X.values.dtype), np.empty(room, place.dtype), np.empty_like(X.starts)
+    keep_columns(X, place, len(columns), *arrays)
+    return Sparse(*map(read_only, arrays), X.rows, len(columns))  # type: ignore[call-arg, arg-type]
+
+
+@kernel
+def keep_columns(X: Any, place: Any, count: int, values: Any, indices: Any, starts: Any) -> None:
+    """Write the sparse rows with each column moved to its `place`, if that is under `count`."""
+    kept, starts[0] = np.uintp(0), 0
+    for row in range(X.rows):
+        for entry in range(X.starts[row], X.starts[row + 1]):
+            values[kept], indices[kept] = X.values[entry], place[X.indices[entry]]
+            kept += np.uintp(indices[kept] < count)  # a branch here would be unpredictable
+        starts[row + 1] = kept

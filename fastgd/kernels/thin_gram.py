@@ -7,13 +7,14 @@ weights and two for weighted columns, and each entry is the dot product of two l
 from typing import Any
 
 import numpy as np
+from numba import types
 
 from fastgd.kernels.block import fill
 from fastgd.kernels.memory import line, lines, load, store
 from fastgd.kernels.registers import LANES, LONG, multiply_add, padded_square, row_sums, vectors
-from fastgd.kernels.storage import NOTHING
+from fastgd.kernels.storage import NOTHING, Rows
 from fastgd.kernels.tile import aligned_empty, pack_transposed
-from fastgd.runtime.jit import allocating, helper
+from fastgd.runtime.jit import allocating, allocating_by_type, by_type, helper
 
 #: Up to this many columns, this beats the tile.
 MOST_THIN = 40
@@ -49,6 +50,31 @@ def _add_products(panel: Any, stride: int, count: int, size: int, out: Any) -> N
             _add_four(out, (top + 1) * padded + left, second)
 
 
+@allocating_by_type
+def _viewed(extras: Any) -> Any:
+    """`extras` as it is if its lines are contiguous, and otherwise as `Rows` of its transpose."""
+    if extras.layout == "C":
+        return lambda extras: extras
+    return lambda extras: Rows(
+        extras.T.reshape(extras.size), len(extras), extras.shape[1], len(extras)
+    )
+
+
+@by_type
+def _pack_extras(extras: Any, centres: Any, rows: Any, panel: Any, stride: Any) -> Any:
+    def of_lines(extras: Any, centres: Any, rows: Any, panel: Any, stride: Any) -> None:
+        for extra in range(len(extras)):
+            fill(
+                panel[extra * stride :], rows[1] - rows[0], -centres[extra], extras[extra], rows[0]
+            )
+
+    def of_rows(extras: Any, centres: Any, rows: Any, panel: Any, stride: Any) -> None:
+        columns = np.intp(0), extras.columns
+        pack_transposed((extras, centres, None), rows, columns, panel, (columns[1], stride))
+
+    return of_lines if isinstance(extras, types.Array) else of_rows
+
+
 @helper
 def _add_blocks(operands: Any, size: int, depth: int, panel: Any, out: Any) -> None:
     (X, shift, weights, extras, centres, ones), stride = operands, depth + LANES
@@ -57,9 +83,7 @@ def _add_blocks(operands: Any, size: int, depth: int, panel: Any, out: Any) -> N
     for start in range(0, X.rows, depth):
         count, columns = min(depth, X.rows - start), (np.intp(0), X.columns)
         pack_transposed((X, shift, None), (start, start + count), columns, panel, (size, stride))
-        for extra in range(len(extras)):
-            target = panel[(X.columns + extra) * stride :]
-            fill(target, count, -centres[extra], extras[extra], start)
+        _pack_extras(extras, centres, (start, start + count), panel[X.columns * stride :], stride)
         if weights.size:
             fill(panel[size * stride :], count, 0.0, weights, start)
         for column in range(size + 1 if count % LANES else 0):  # the last vector's spare lanes
@@ -73,5 +97,5 @@ def thin_gram(X: Any, shift: Any, weights: Any, extras: Any, centres: Any, ones:
     depth = min(X.rows + LONG, max(128, min(256, _BLOCK_CELLS // size))) // LONG * LONG
     out = np.zeros((size + LANES) * (size + LANES))
     panel = aligned_empty((size + 3) * (depth + LANES), out)
-    _add_blocks((X, shift, weights, extras, centres, ones), size, depth, panel, out)
+    _add_blocks((X, shift, weights, _viewed(extras), centres, ones), size, depth, panel, out)
     return out

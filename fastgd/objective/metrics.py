@@ -1,7 +1,7 @@
 """Estimates of J's curvature, in which descent needs no learning rate and no scaling."""
 
 import functools
-import math
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from fastgd.kernels.lasso import lasso_step
 from fastgd.objective.factor import EPSILON, Factor
 from fastgd.objective.problem import Point, Problem
 from fastgd.objective.vectors import inner
+from fastgd.runtime.threads import for_each
 
 #: The most parameters whose Hessian is held whole: it takes 128 MB.
 MOST_DENSE = 4096
@@ -114,23 +115,37 @@ class DenseMetric:
 
     def step(self, point: Point) -> tuple[np.ndarray, float]:
         """The step to the minimum of J's quadratic model, and by how much that model falls."""
-        penalty = self.problem.penalty
-        if penalty.smooth:
-            step = -self.solve(point.gradient)
-            return step, -0.5 * inner(step, point.gradient)
-        bounds = [np.tile(v[self.entries], self.block[0]) for v in (penalty.l1, penalty.lower)]
+        if not self.problem.penalty.smooth:
+            return self._bounded_step(point)
+        step = -self.solve(point.gradient)
+        return step, -0.5 * inner(step, point.gradient)
+
+    def _bounded_step(self, point: Point) -> tuple[np.ndarray, float]:
+        penalty, H = (
+            self.problem.penalty,
+            np.ascontiguousarray(self._hessian).reshape(self.side, -1),
+        )
+        bounds = [
+            np.concatenate([v[self.entries]] * self.block[0]) for v in (penalty.l1, penalty.lower)
+        ]
         thetas, gradients = (
             np.array(self._flat(v), order="C") for v in (point.theta, point.gradient)
         )
-        H, steps, gain = np.ascontiguousarray(self._hessian).reshape(self.side, -1), thetas * 0, 0.0
-        for theta, gradient, step in zip(thetas, gradients, steps, strict=True):
-            fall = lasso_step(H, H[:0], theta, gradient, *bounds, step)
-            if math.isnan(fall):
-                # Any slope along a direction that changes no score is only rounding.
-                gradient[self.factor.redundant] -= self.factor.null @ gradient
-                fall = lasso_step(*self._unreduced, theta, gradient, *bounds, step)
-            gain += fall
-        return self._whole(steps), gain
+        steps, falls = np.zeros(thetas.shape), np.empty(len(thetas))
+
+        def solve(
+            cases: Iterable[int], matrices: tuple[np.ndarray, np.ndarray] = (H, H[:0])
+        ) -> None:
+            for at in cases:
+                falls[at] = lasso_step(*matrices, thetas[at], gradients[at], *bounds, steps[at])
+
+        cases = range(len(thetas))
+        for_each(solve, [[at] for at in cases] if self.side > 64 else [cases])
+        if np.isnan(falls).any():
+            # Any slope along a direction that changes no score is only rounding.
+            gradients[:, self.factor.redundant] -= gradients @ self.factor.null.T
+            solve(np.flatnonzero(np.isnan(falls)), self._unreduced)
+        return self._whole(steps), float(falls.sum())
 
     def overlooks(self, point: Point) -> bool:
         """Whether J slopes along a direction in which these rows see no curvature."""
@@ -164,9 +179,15 @@ class DenseMetric:
 
 
 class DiagonalMetric:
-    """The curvature of each centred column alone: all that very wide data can afford."""
+    """The curvature of each centred column alone: all that very wide data can afford.
 
-    def __init__(self, problem: Problem, theta: np.ndarray, damping: float) -> None:
+    If `even`, the columns' curvatures are in proportion to their l2. Steps are then combinations of
+    the rows, as the optimum is. Any other part of a step, only the weak penalty could undo.
+    """
+
+    def __init__(
+        self, problem: Problem, theta: np.ndarray, damping: float, even: bool = False
+    ) -> None:
         means, squares = problem.moments(theta[: 1 if problem.loss.is_squared else None], damping)
         level = means[:, :1]
         self.centres = np.divide(
@@ -174,6 +195,9 @@ class DiagonalMetric:
         )
         self.centres[:, 0] = 0.0
         curvature = np.maximum(squares - self.centres * means, 1e-12 * squares) + problem.penalty.l2
+        if even:
+            l2 = problem.penalty.l2[1:]
+            curvature[:, 1:] = (curvature[:, 1:] / l2).mean() * l2
         curvature[:, 0] *= problem.intercept
         self.scales = np.divide(1.0, curvature, out=np.zeros_like(means), where=curvature > 1e-300)
 

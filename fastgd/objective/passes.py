@@ -60,9 +60,19 @@ def column_sums(X: Storage, shift: Any, factors: np.ndarray, squared: Any = None
     return np.column_stack([factors.sum(axis=1), sums])
 
 
-def least_squares_sums(shift: Any, centres: np.ndarray, dtype: Any, span: Span) -> np.ndarray:
+def target_groups(size: int, outputs: int) -> list[slice]:
+    """Targets that share a Gram matrix. Their products with each other are wasted, so few do."""
+    count = max(32, size)
+    return [slice(at, min(at + count, outputs)) for at in range(0, outputs, count)]
+
+
+def least_squares_sums(shift: Any, centres: np.ndarray, dtype: Any, span: Span) -> Any:
     y = read_only(span.y - span.offset) if span.offset.size else span.y
-    return upper_gram(span.X, shift, span.weights, dtype, y, centres)
+    groups = target_groups(1 + span.X.columns, len(y))
+    y = y if len(groups) == 1 else read_only(np.ascontiguousarray(y))
+    return tuple(
+        upper_gram(span.X, shift, span.weights, dtype, y[own], centres[own]) for own in groups
+    )
 
 
 class Curvature:
@@ -83,7 +93,11 @@ class Curvature:
 
     @classmethod
     def at(cls, scoring: Scoring, theta: np.ndarray, damping: float, span: Span) -> "Curvature":
-        return cls(scoring, scores(span.X, scoring.shift, theta, span.offset), damping, span)
+        if theta[:, 1:].any():
+            z = scores(span.X, scoring.shift, theta, span.offset)
+        else:  # as at the start of a fit, where X need not be read
+            z = theta[:, :1] + (span.offset if span.offset.size else np.zeros(span.X.rows))
+        return cls(scoring, z, damping, span)
 
     def between(self, a: int, b: int) -> np.ndarray:
         if a == b:

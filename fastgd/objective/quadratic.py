@@ -35,20 +35,23 @@ class Quadratic:
         self.problem, size, outputs = problem, problem.size, problem.outputs
         centres = read_only(target_centres(problem))
         task = functools.partial(passes.least_squares_sums, problem.shift, centres, dtype)
-        upper = problem.source.over_spans(task, gram_effort(size + outputs))
-        sums = mirrored(upper, size + outputs, True)
-        if not problem.intercept:
-            sums[0] = sums[:, 0] = 0.0
-        squares = sums.diagonal()
-        self.finite = bool(squares.sum() < np.inf)
-        if dtype is np.float64 and not (self.finite and squares.min() > SMALLEST**2):
-            self._refuse_out_of_range(sums)
-        self.gram = sums[:size, :size]
-        self.centre = np.zeros(problem.shape)
+        groups = passes.target_groups(size, outputs)
+        effort = gram_effort(size + groups[0].stop, len(groups))._replace(any_order=True)
+        uppers = problem.source.over_spans(task, effort)
+        self.centre, self.finite = np.zeros(problem.shape), True
         self.centre[:, 0] = centres
         #: At the centre, laid out as the fused kernel's: each output's cost, then its gradient.
         self.sums = np.empty((outputs, 1 + size))
-        self.sums[:, 0], self.sums[:, 1:] = 0.5 * squares[size:], -sums[size:, :size]
+        for own, upper in zip(groups, uppers, strict=True):
+            sums = mirrored(upper, size + own.stop - own.start, True)
+            if not problem.intercept:
+                sums[0] = sums[:, 0] = 0.0
+            squares = sums.diagonal()
+            self.finite &= bool(squares.sum() < np.inf)
+            if dtype is np.float64 and not (self.finite and squares.min() > SMALLEST**2):
+                self._refuse_out_of_range(sums)
+            self.sums[own, 0], self.sums[own, 1:] = 0.5 * squares[size:], -sums[size:, :size]
+        self.gram = sums[:size, :size]
 
     def _refuse_out_of_range(self, sums: np.ndarray) -> None:
         self.problem.refuse_non_finite(sums)

@@ -11,7 +11,7 @@ from fastgd.solvers.driver import CONVERGED, STALLED, Steps, run_quietly
 from fastgd.solvers.guide import Guide, Outgrown, needs_working_set
 from fastgd.solvers.newton import MOST_PROVED, PROMISED, Tolerance, newton
 from fastgd.solvers.quasi_newton import quasi_newton
-from fastgd.solvers.start import first_point, plain_start, sample_start
+from fastgd.solvers.start import first_point, plain_start, proof_sample, sample_start
 
 MAX_STEPS = 10_000
 #: From this many parameters on a diagonal is tried first.
@@ -88,11 +88,14 @@ def descend(problem: Problem, point: Point, tol: float | None) -> Steps:
     size, last, squared = coupled_size(problem), [point], problem.loss.is_squared
     wide, affordable = _suits_row_space(problem), _affords(problem, size**2)
 
-    def by_diagonal(nanoseconds: float) -> Steps:
+    # An estimate gets its proof from the Hessian, unless that costs many times the fit.
+    final = not (affordable and (size <= MOST_PROVED or wide) and problem.penalty.smooth)
+
+    def by_diagonal(nanoseconds: float, even: bool = False) -> Steps:
         budget = nanoseconds / estimates.diagonal_step(problem)
         if budget < 20:
             return STALLED
-        steps = quasi_newton(diagonal.landscape(problem, point, tol), last[0], budget)
+        steps = quasi_newton(diagonal.landscape(problem, point, tol, even, final), last[0], budget)
         return (yield from _tracking(steps, last))
 
     if problem.penalty.smooth and (wide or _diagonal_first(problem)):
@@ -102,19 +105,20 @@ def descend(problem: Problem, point: Point, tol: float | None) -> Steps:
             if rival > _LEAST_BUDGET * estimates.diagonal_step(problem) and not _unevenly_scaled(
                 problem
             ):
-                stop = yield from by_diagonal(rival)
+                stop = yield from by_diagonal(
+                    rival, problem.size > problem.source.size.rows and not problem.is_sparse
+                )
         if wide and stop == STALLED:
             steps = row_space.descend(problem, last[0], plain_start(problem)[:, 0], tol or PROMISED)
             stop = yield from _tracking(steps, last)
         if stop == STALLED and (problem.penalty.has_l2 or not (wide and affordable)):
             stop = yield from by_diagonal(estimates.dense_fit(problem) if affordable else math.inf)
-        # An estimate gets its proof from the Hessian, unless that costs many times the fit.
-        if not (
-            affordable and (stop == STALLED or size <= MOST_PROVED or wide) and stop != CONVERGED
-        ):
+        if stop == CONVERGED or not affordable or (final and stop != STALLED):
             return stop
         if squared:
             return (yield from least_squares.solve(problem, None))
+        if stop != STALLED and problem.source.in_memory and not problem.sample:
+            problem.sample = proof_sample(problem)
     try:
         guide = Guide(problem, last[0])
         steps = newton(guide, last[0], _tolerance(problem, tol, guide.sampled))

@@ -7,8 +7,9 @@ import numpy as np
 from fastgd.kernels.newton import KEPT
 from fastgd.objective.metrics import BlockMetric, DiagonalMetric, coupled_size
 from fastgd.objective.problem import Point, Problem
+from fastgd.objective.vectors import inner
 from fastgd.solvers import estimates
-from fastgd.solvers.driver import PLAUSIBLE, STALLED, Stop
+from fastgd.solvers.driver import CONVERGED, PLAUSIBLE, STALLED, Stop
 from fastgd.solvers.newton import INVISIBLE, MOST_PROVED, PROMISED, separation_scale
 from fastgd.solvers.quasi_newton import Landscape
 from fastgd.solvers.start import plain_start
@@ -17,18 +18,23 @@ from fastgd.solvers.start import plain_start
 _OUT_OF_DIGITS = 1e-24
 
 
-def landscape(problem: Problem, first: Point, tol: float | None) -> Landscape:
+def landscape(
+    problem: Problem, first: Point, tol: float | None, even: bool, final: bool
+) -> Landscape:
+    """`even` is as for `DiagonalMetric`. Unless `final`, a Hessian will check an estimate."""
     squared, first_cost = problem.loss.is_squared, abs(first.cost)
     if squared:
         first_cost = problem.evaluate(plain_start(problem)).cost
     separation = separation_scale(problem, first_cost)
     several = problem.outputs > 1 and not squared and coupled_size(problem) > MOST_PROVED
     small = problem.size <= 512 and problem.outputs * problem.size**2 < 1 << 25
-    blocks = several and small and problem.penalty.smooth
+    blocks = several and small and problem.penalty.smooth and not even
     bounded = bool(problem.penalty.l2[1:].all() and not blocks)
 
     def metric(point: Point) -> BlockMetric | DiagonalMetric:
-        return (BlockMetric if blocks else DiagonalMetric)(problem, point.theta, 1e-2)
+        if blocks:
+            return BlockMetric(problem, point.theta, 1e-2)
+        return DiagonalMetric(problem, point.theta, 1e-2, even)
 
     def allowed(point: Point) -> tuple[float, float]:
         cost, floor = abs(point.cost), max(1e-24 * first_cost, INVISIBLE * separation)
@@ -40,7 +46,7 @@ def landscape(problem: Problem, first: Point, tol: float | None) -> Landscape:
     def verdict(earlier: Point, point: Point, gain: float) -> Stop | None:
         if bounded and gain > _OUT_OF_DIGITS * abs(point.cost):  # a proof may yet be had
             return None
-        if squared:
+        if squared or not final:
             return PLAUSIBLE
         step = -metric(point).solve(problem.penalty.steepest(point.theta, point.gradient))
         left, kept = problem.retention(earlier.theta, point.theta, point.theta + step)
@@ -50,8 +56,11 @@ def landscape(problem: Problem, first: Point, tol: float | None) -> Landscape:
             return None
         return Stop("separation", point.theta - earlier.theta + step) if separation else STALLED
 
-    def proved(point: Point, steepest: np.ndarray, own: Any) -> bool:
-        return bounded and own.most_gap(steepest, problem.penalty.l2) <= 15 * allowed(point)[0]
+    def early(point: Point, steepest: np.ndarray, own: Any) -> Stop | None:
+        aim = allowed(point)[0]
+        if bounded:
+            return CONVERGED if own.most_gap(steepest, problem.penalty.l2) <= 15 * aim else None
+        return None if final or inner(steepest, own.solve(steepest)) > 2 * aim else PLAUSIBLE
 
     penalty = None if problem.penalty.smooth else problem.penalty
     # A dense column has cells in all rows, so its curvature only follows the rows' mean at first.
@@ -59,4 +68,4 @@ def landscape(problem: Problem, first: Point, tol: float | None) -> Landscape:
     # Each pair that L-BFGS remembers is read twice in a step, which should stay less than a pass.
     pairs = estimates.one_pass(problem) / (problem.size * problem.outputs) + 1e5 / problem.size
     memory = int(np.clip(pairs / 2, 6, 30 if problem.size * problem.outputs < 100_000 else 10))
-    return Landscape(problem.evaluate, metric, allowed, verdict, penalty, renewal, proved, memory)
+    return Landscape(problem.evaluate, metric, allowed, verdict, penalty, renewal, early, memory)

@@ -49,4 +49,5 @@ def row_space_fit(problem: Problem) -> float:
     rows, loss = problem.source.size.rows, problem.loss
     products = 3 * rows**2 + 200_000 if problem.is_sparse else rows**2 * problem.size / 170
     factors = 1 if loss.is_squared else _NEWTON_STEPS * problem.outputs * (1 + 3 * loss.is_softmax)
+    products += loss.is_softmax * _NEWTON_STEPS * (problem.outputs * rows) ** 2 / 4
     return products + factors * (_factor(rows) + 3 * _STEP)

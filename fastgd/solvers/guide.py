@@ -12,12 +12,15 @@ from fastgd.kernels.newton import KEPT
 from fastgd.objective.centring import range_error
 from fastgd.objective.metrics import MOST_DENSE, DenseMetric, DiagonalMetric, coupled_size
 from fastgd.objective.problem import Point, Problem
+from fastgd.solvers import estimates
 
 LEAST_DAMPING = 1e-7
 #: Sparse passes are so cheap that a large Hessian pays for them later than for dense ones.
 _MOST_IN_SPARSE_SET = 2048
-#: From this size on, float32 halves the time of a sample's Hessian; and the least pivot it serves.
+#: From this size on, float32 halves the time of a Hessian; and the least pivot it serves.
 _FLOAT32_SIZE, FLOAT32_WEAKEST = 24, 1e-4
+#: A quicker Hessian of all rows stays in float64, which saves a step.
+_FLOAT32_NANOSECONDS = 500_000
 
 
 class Outgrown(Exception):
@@ -31,8 +34,9 @@ def next_damping(damping: float, length: float) -> float:
     return max(LEAST_DAMPING, damping / 10) if length > 0.7 else damping
 
 
-def suits_float32(problem: Problem) -> bool:
-    return problem.size >= _FLOAT32_SIZE and not problem.is_sparse
+def _suits_float32(rows: Problem, sampled: bool) -> bool:
+    dear = estimates.hessian(rows) > _FLOAT32_NANOSECONDS and not rows.loss.is_squared
+    return rows.size >= _FLOAT32_SIZE and not rows.is_sparse and (sampled or dear)
 
 
 def needs_working_set(problem: Problem) -> bool:
@@ -43,7 +47,11 @@ def needs_working_set(problem: Problem) -> bool:
     saving = (
         problem.sample
         or not problem.source.in_memory
-        or (problem.loss.is_squared and problem.source.size.rows > 4 * problem.size)
+        or (
+            problem.loss.is_squared
+            and problem.source.size.rows > 2 * problem.size
+            and not problem.is_sparse
+        )
     )
     return coupled_size(problem) > (600 if saving else 128)
 
@@ -60,11 +68,11 @@ class Guide:
         self.strikes, self.age = 0.0, 0
         self.narrowed = needs_working_set(problem)
         self.columns: np.ndarray | None = None
-        self._scales = DiagonalMetric(problem, point.theta, 1.0).scales if self.narrowed else None
+        self._scales: np.ndarray | None = None
         if problem.sample and not self.narrowed:
             self.rows = problem.on(problem.sample)
             self.share = min(1.0, problem.sample.weight / problem.source.size.weight)
-        self._float32 = (rough or self.share < 1) and suits_float32(problem)
+        self._float32 = _suits_float32(self.rows, rough or self.share < 1)
         self.refresh(point)
 
     @property
@@ -77,26 +85,34 @@ class Guide:
         return self.sampled or coupled_size(self.problem) > 128
 
     def _violations(self, point: Point) -> np.ndarray:
-        """How much J would fall, roughly, if each column alone were let in."""
-        steepest = self.problem.penalty.steepest(point.theta, point.gradient)
-        steepest[np.abs(steepest) <= 1e-12 * self.problem.penalty.l1] = 0.0
-        return np.asarray((steepest**2 * self._scales).max(axis=0)[1:])
+        """For each column, the most by which a slope is not yet balanced."""
+        steepest = np.abs(self.problem.penalty.steepest(point.theta, point.gradient))
+        return np.asarray(
+            (steepest * (steepest > 1e-12 * self.problem.penalty.l1))[:, 1:].max(axis=0)
+        )
 
     def _working_set(self, point: Point) -> np.ndarray:
-        urgency = self._violations(point)
-        in_play = (point.theta != 0).any(axis=0)[1:]
-        urgency[in_play] = np.inf
-        used = int(in_play.sum())
-        most = (_MOST_IN_SPARSE_SET if self.problem.is_sparse else MOST_DENSE) // coupled_size(
-            self.problem, 1
+        urgency, problem = self._violations(point), self.problem
+        urgency[(point.theta != 0).any(axis=0)[1:]] = np.inf
+        wanted, used = np.flatnonzero(urgency), int(np.isinf(urgency).sum())
+        most = (_MOST_IN_SPARSE_SET if problem.is_sparse else MOST_DENSE) // coupled_size(
+            problem, 1
         )
-        count = min(
-            max(2 * used, min(128, 8 + self.problem.source.size.rows // 8)),
-            int((urgency > 0).sum()),
-        )
+        count = min(max(2 * used, min(128, 32 + problem.source.size.rows // 4)), len(wanted))
+        filled = self.columns is not None and used > 0.8 * len(self.columns)
+        if filled and 2 * len(wanted) < problem.source.size.rows and len(urgency) <= most:
+            # The optimum looks dense. Growing the set by halves would only cost more Hessians.
+            return wanted if len(wanted) < 0.7 * len(urgency) else np.arange(len(urgency))
         if count > most and used > 0.8 * most:
             raise Outgrown
-        return np.sort(np.argsort(-urgency, kind="stable")[: min(count, most)])
+        if min(count, most) == len(wanted):
+            return wanted
+        if self._scales is None:  # they say how much J would fall if each column alone were let in
+            self._scales = (
+                DiagonalMetric(problem, point.theta, 1.0).scales.mean(axis=0)[1:] + 1e-300
+            )
+        falls = urgency[wanted] ** 2 * self._scales[wanted]
+        return np.sort(wanted[np.argsort(-falls, kind="stable")[: min(count, most)]])
 
     def _metric(self, theta: np.ndarray) -> DenseMetric:
         if self._float32:
@@ -113,7 +129,8 @@ class Guide:
     def refresh(self, point: Point) -> None:
         """Measure the curvature at `point`, on all rows if the sample has proved a poor guide."""
         if self.sampled and self.strikes >= 2:
-            self.rows, self.share, self._float32 = self.problem, 1.0, False
+            self.rows, self.share = self.problem, 1.0
+            self._float32 = _suits_float32(self.rows, False)
         if self.narrowed:
             self.columns = self._working_set(point)
         self.damping, self.age = self.wanted_damping, 0

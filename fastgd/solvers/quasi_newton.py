@@ -13,7 +13,7 @@ import numpy as np
 from fastgd.objective.penalty import Penalty
 from fastgd.objective.problem import Point
 from fastgd.objective.vectors import inner
-from fastgd.solvers.driver import CONVERGED, PLAUSIBLE, STALLED, Steps, Stop
+from fastgd.solvers.driver import PLAUSIBLE, STALLED, Steps, Stop
 from fastgd.solvers.line_search import Trial, search
 from fastgd.solvers.secants import Secants
 
@@ -31,8 +31,8 @@ class Landscape(NamedTuple):
     penalty: Penalty | None = None
     #: After how many steps the metric is first measured again; 0 if it is constant.
     renewal: int = 0
-    #: Whether a point, with its smallest subgradient and the metric, is certainly close enough.
-    proved: Callable[[Point, np.ndarray, Any], bool] = lambda *_: False
+    #: Asked of a point, its smallest subgradient and the metric, once a step would gain little.
+    early: Callable[[Point, np.ndarray, Any], Stop | None] = lambda *_: None
     #: How many steps L-BFGS remembers.
     memory: int = 30
 
@@ -99,8 +99,8 @@ def quasi_newton(landscape: Landscape, point: Point, budget: float = math.inf) -
         steepest, direction = _direction(landscape, metric, secants, point)
         gain = -0.5 * inner(steepest, direction)
         aim, enough = landscape.allowed(point)
-        if gain <= 20 * aim and landscape.proved(point, steepest, metric):
-            return CONVERGED
+        if gain <= 20 * aim and (stop := landscape.early(point, steepest, metric)):
+            return stop
         # The gap is judged by what the last quarter of the steps achieved, since one step's gain
         # says little when the metric is poor.
         recent = math.fsum(falls[-max(3, index // 4) :]) if index else 1e6 * gain

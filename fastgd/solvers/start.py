@@ -37,11 +37,20 @@ def sample_rows(size: int, outputs: int, squared: bool, batch: Batch | None, smo
             enough = 1.3 * (parameters**passes * batch.rows / PROMISED) ** (1 / (passes + 1))
             count = max(count, int(enough)) if enough < batch.rows / 16 else count
         count = min(count, batch.rows // (2 if squared else 4)) if batch.rows >= 32768 else 0
-    if dense and not (batch and getattr(batch.X, "row_major", False)):
+    if dense and not (batch and batch.X.row_major):
         count = min(count, _COPIED_CELLS // size)
     return (
         count if count >= (40 if squared else 10) * parameters and parameters <= MOST_PROVED else 0
     )
+
+
+def proof_sample(problem: Problem) -> Batch | None:
+    """Rows whose Hessian can prove a point that is already optimal, if a few will do."""
+    count = 4 * coupled_size(problem)
+    sample = (
+        problem.source.survey(count, False).sample if problem.source.size.rows > 2 * count else None
+    )
+    return sample if sample and sample.weight else None
 
 
 def first_point(problem: Problem, theta: np.ndarray) -> Point:

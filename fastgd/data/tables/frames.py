@@ -57,8 +57,8 @@ class Frame:
             head = native if native.size < 1024 and native.shape[1] < 64 else native.iloc[:1]
             whole = np.may_share_memory(head.to_numpy(), head.to_numpy())
             columns = native.to_numpy().T if whole else [own.values for _, own in native.items()]
-        elif self.rows and hasattr(native, "num_columns"):
-            columns = list(map(_arrow_floats, native.columns))
+        elif hasattr(native, "num_columns"):
+            columns = list(map(_arrow_numbers, native.columns))
         pairs = zip(self.names.all, columns, strict=False)
         return {
             name: own
@@ -113,12 +113,12 @@ class Frame:
         return labels
 
 
-def _arrow_floats(column: Any) -> np.ndarray | Pieces | None:
-    """A column of floats without nulls, which needs no copy."""
-    if column.null_count or str(column.type) not in ("double", "float"):
+def _arrow_numbers(column: Any) -> np.ndarray | Pieces | None:
+    """A column of numbers without nulls, which needs no copy."""
+    if column.null_count or str(column.type) not in ("double", "float", "int64", "int32"):
         return None
     pieces = [chunk.to_numpy() for chunk in column.chunks if len(chunk)]
-    return pieces[0] if len(pieces) == 1 else Pieces(pieces)
+    return Pieces(pieces) if len(pieces) > 1 else pieces[0] if pieces else np.empty(0)
 
 
 def _numeric_array(series: Any) -> np.ndarray:

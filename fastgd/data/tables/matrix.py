@@ -71,6 +71,7 @@ class TableMatrix(Matrix):
         one_hot = sum(column.count for column in codes)
         self.shape = rows if kept is None else len(kept), len(numeric) + one_hot
         self.is_sparse = one_hot > _MOST_DENSE_LEVELS
+        self.column_major = not self.is_sparse
         dtypes = {column.dtype for column in numeric}
         self.in_place = (
             not codes and kept is None and len(dtypes) == 1 and dtypes <= {*KERNEL_DTYPES}
