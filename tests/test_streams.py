@@ -202,7 +202,7 @@ def test_files_that_are_not_there_or_not_parquet(tmp_path):
 @pytest.mark.parametrize("streamed", [False, True])
 def test_parquet_files_whose_columns_differ(tmp_path, monkeypatch, streamed):
     monkeypatch.setattr(files, "_KEPT_BYTES", 0 if streamed else 1 << 20)
-    table = TABLE.assign(age=TABLE["age"].round()).sample(frac=1, random_state=0)
+    table = TABLE.assign(age=np.arange(len(TABLE)) % 7.0).sample(frac=1, random_state=0)
     table[:100].astype({"age": int}).to_parquet(tmp_path / "a.parquet")  # with its row labels
     table[100:].to_parquet(tmp_path / "b.parquet", row_group_size=30)
     table[:9].drop(columns="age").to_parquet(tmp_path / "c.parquet")

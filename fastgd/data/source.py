@@ -169,12 +169,10 @@ class Memory(Source):
         step = _step_off_the_beat(round(batch.rows / sample_rows))
         if batch.X.row_major:
             return Survey(batch.take(slice(step // 2, None, step)), found)  # a view: no copy
-        runs = np.arange(0, batch.rows - _RUN + 1, step * _RUN)
-        return Survey(batch.take((runs[:, None] + np.arange(_RUN)).ravel()), found)
-
-
-#: Neighbouring rows that are sampled together, since they share cache lines.
-_RUN = 16
+        # Neighbours are sampled together, as memory serves them together: more so down a column.
+        run = 64 if batch.X.column_major and sample_rows >= 8192 else 16
+        runs = np.arange(0, batch.rows - run + 1, step * run)
+        return Survey(batch.take((runs[:, None] + np.arange(run)).ravel()), found)
 
 
 def _step_off_the_beat(step: int) -> int:

@@ -145,6 +145,11 @@ def total(values: Any, count: int) -> float:
 @helper
 def dot(left: Any, right: Any) -> float:
     """The dot product of two contiguous vectors, over the length of `left`."""
+    if left.size <= LANES:  # a vector load would wait for any recent stores of single values
+        few = 0.0
+        for at in range(left.size):
+            few += left[at] * right[at]
+        return few
     sums = long_vector()
     for at in range(0, left.size, LONG):
         count = left.size - at

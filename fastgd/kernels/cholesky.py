@@ -57,8 +57,9 @@ def pivoted_root(A: Any, scale: Any, least: Any) -> Any:
         for j in range(row.size):
             row[j] = A[order[rank], order[rank + j]]
         _subtract_rows(row, root, rank)
+        scaling = 1.0 / pivot
         for j in range(row.size):
-            row[j] /= pivot
+            row[j] *= scaling
             left[rank + j] -= row[j] * row[j]
         row[0] = pivot
         rank += 1
@@ -73,7 +74,8 @@ def pivoted_root(A: Any, scale: Any, least: Any) -> Any:
 @kernel
 def substitute(factor: Any, order: Any, right: Any) -> Any:
     """Solve factor.T @ factor @ x = b on the pivots, for each row b of `right`. The rest is 0."""
-    out, rest, halfway = np.zeros(right.shape), np.empty(right.shape[1]), np.empty(order.size)
+    out, work = np.zeros(right.shape), np.empty((2, right.shape[1]))
+    rest, halfway = work[0], work[1]
     for case in range(right.shape[0]):
         for j in range(rest.size):
             rest[j] = right[case, j]

@@ -130,7 +130,7 @@ def sparse_gram(
 @kernel
 def mirrored(upper: Any, size: int, ones: bool) -> Any:
     """The whole symmetric matrix from a flat upper triangle, with the column of `ones` first."""
-    padded, out = int(np.sqrt(upper.size)), np.empty((size, size))
+    padded, out = np.intp(np.sqrt(upper.size)), np.empty((size, size))
     for top in range(0, size, 32):  # in bands, so that the transposed writes stay in cache
         for b in range(top, size):
             j = 0 if ones and b == size - 1 else b + ones

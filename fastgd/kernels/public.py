@@ -14,7 +14,7 @@ from numba.core.errors import TypingError
 from fastgd.kernels import fused, matrix_products, vector_products
 from fastgd.kernels.cholesky import pivoted_root, substitute
 from fastgd.kernels.gram import dense_gram, mirrored
-from fastgd.kernels.storage import Columns, Rows
+from fastgd.kernels.storage import NOTHING, Columns, Rows
 from fastgd.kernels.thin_gram import MOST_THIN
 from fastgd.losses.compiled import block_loss
 from fastgd.losses.elementary import exp as exp
@@ -121,19 +121,22 @@ def least_squares(X: Any, y: Any) -> Any:
     """
     if len(y) != len(X) or not len(X):
         raise ValueError("least_squares: X must be (m, n) and y (m,), with m > 0")
-    size, shift, targets = 1 + X.shape[1], _as_row(X[0], 0)[0], _as_row(y, 0)
-    none, ones = np.empty(0), len(X) > 0
-    operands = _storage(X), shift, none, targets, targets[0][:1], ones
-    upper = dense_gram(*operands, None) if size < MOST_THIN else dense_gram(*operands, none)
+    size, ones, work = 1 + X.shape[1], len(X) > 0, np.empty((4, max(len(y), 1 + X.shape[1])))
+    targets, shift, scale, least = work[:1], work[1], work[2][:size], work[3]
+    for i in range(len(y)):
+        targets[0, i] = y[i]
+    for j in range(size):
+        shift[j], scale[j], least[j] = X[0, j] if j < size - 1 else 0.0, 1.0, 1e-10
+    operands = _storage(X), shift, NOTHING, targets, targets[0], ones
+    upper = dense_gram(*operands, None) if size < MOST_THIN else dense_gram(*operands, least)
     sums = mirrored(upper, size + 1, ones)
-    scale, least = np.ones(size), np.full(size, 1e-10)
     for j in range(size + 1):
         if not np.isfinite(sums[j, j]):
             return np.full(size, np.nan)
         if j < size and sums[j, j] > 0:
             scale[j] = sums[j, j]
     root, order = pivoted_root(sums, scale, least)
-    theta = substitute(root, order, _as_row(sums[size][:size], 0))[0]
+    theta = substitute(root, order, sums[size:, :size])[0]
     theta[0] += targets[0, 0]
     for j in range(1, size):
         theta[0] -= shift[j - 1] * theta[j]

@@ -15,7 +15,7 @@ from fastgd.losses.workspace import BLOCK
 from fastgd.runtime.jit import allocating, helper
 
 _STRIP = TILE_VECTORS * LANES
-_PANEL_CELLS = 16 * 1024  # both panels stay in the second-level cache, beside the workspace
+_PANEL_CELLS = 4096  # both panels stay in or near the first-level cache
 
 
 @helper

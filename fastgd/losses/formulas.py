@@ -3,7 +3,7 @@
 from typing import Any
 
 from fastgd.losses.elementary import exp, exp_and_excess, log, log1p_of_fraction
-from fastgd.losses.workspace import CURVATURE, SCORE, SLOPE, TARGET, VALUE, fields_of
+from fastgd.losses.workspace import CURVATURE, SCORE, SLOPE, TARGET, VALUE, fields_of, own_field
 from fastgd.runtime.jit import formula
 
 Terms = tuple[float, float, float]
@@ -74,40 +74,40 @@ def softmax_block(_: float, work: Any, rows: int, classes: int) -> None:
 
     The cost goes to the first output, and each score is replaced by its probability.
     """
-    first, second = fields_of(0), fields_of(1)
-    label, value = first + TARGET, first + VALUE
-    # Fields that no class needs hold each row's running results.
-    top, own, others = second + TARGET, second + VALUE, fields_of(2) + TARGET
+    weight, label, top = own_field(), own_field(), own_field()
+    value, own, others, first = own_field(), own_field(), own_field(), fields_of(0)
     for i in range(rows):
-        work[top + i], work[own + i], work[others + i] = work[first + SCORE + i], 0.0, 0.0
-        work[value + i] = 0.0
+        weight[i], label[i], top[i] = work[i], work[first + TARGET + i], work[first + SCORE + i]
+        value[i] = own[i] = others[i] = 0.0
+    for output in range(1, classes):
+        at = fields_of(output)
+        for i in range(rows):
+            z, highest = work[at + SCORE + i], top[i]
+            top[i] = z if z > highest else highest
     for output in range(classes):
         at = fields_of(output)
         for i in range(rows):
-            z, highest = work[at + SCORE + i], work[top + i]
-            work[top + i] = z if z > highest else highest
-    for output in range(classes):
-        at = fields_of(output)
-        for i in range(rows):
-            below, hit = work[top + i] - work[at + SCORE + i], work[label + i] == output
+            below, hit = top[i] - work[at + SCORE + i], label[i] == output
             share = exp(-below)
             work[at + SCORE + i] = share
-            work[value + i] += below if hit else 0.0 * below
-            work[own + i] += share if hit else 0.0
-            work[others + i] += 0.0 if hit else share
+            value[i] += below if hit else 0.0 * below
+            own[i] += share if hit else 0.0
+            others[i] += 0.0 if hit else share
     for i in range(rows):
-        total = work[own + i] + work[others + i]
-        lost = work[others + i] - (total - work[own + i])  # matters when the fit is near perfect
-        work[top + i] = 1.0 / total
-        work[value + i] = work[i] * (work[value + i] + (log(total) + lost * work[top + i]))
+        total = own[i] + others[i]
+        lost = others[i] - (total - own[i])  # matters when the fit is near perfect
+        top[i] = 1.0 / total
+        value[i] = weight[i] * (value[i] + (log(total) + lost * top[i]))
     for output in range(classes):
         at = fields_of(output)
         for i in range(rows):
-            chance, hit = work[at + SCORE + i] * work[top + i], work[label + i] == output
-            wrong = work[others + i] * work[top + i]
-            work[at + SCORE + i] = chance
-            work[at + SLOPE + i] = work[i] * (-wrong if hit else chance)
-            work[at + CURVATURE + i] = work[i] * chance * (wrong if hit else 1.0 - chance)
-    for output in range(1, classes):
-        for i in range(rows):
-            work[fields_of(output) + VALUE + i] = 0.0
+            chance, wrong, hit = (
+                work[at + SCORE + i] * top[i],
+                others[i] * top[i],
+                label[i] == output,
+            )
+            work[at + SCORE + i], work[at + VALUE + i] = chance, 0.0
+            work[at + SLOPE + i] = weight[i] * (-wrong if hit else chance)
+            work[at + CURVATURE + i] = weight[i] * chance * (wrong if hit else 1.0 - chance)
+    for i in range(rows):
+        work[first + VALUE + i] = value[i]

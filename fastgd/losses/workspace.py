@@ -48,6 +48,16 @@ def apply_loss(
     return types.void(types.intp, types.float64, workspace, types.intp, types.intp), emit
 
 
+@intrinsic
+def own_field(_: Any) -> Any:
+    """BLOCK numbers on the stack. LLVM knows that they overlap no field of the workspace."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return cgutils.alloca_once(builder, ir.DoubleType(), size=BLOCK)
+
+    return types.CPointer(types.float64)(), emit
+
+
 def linked_address(compiled: Any) -> Any:
     """An intrinsic that links a compiled block loss into its caller, and gives its address."""
 

@@ -129,6 +129,12 @@ def hessian_sums(
         X, shift = select_columns(X, columns), None if shift is None else read_only(shift[columns])
     if scoring.loss.is_squared:
         return upper_gram(X, shift, span.weights, dtype)[None]
+    if scoring.loss.is_softmax and damping < 1e-6 and not (theta[:, 1:].any() or span.offset.size):
+        # All rows have the same probabilities, so the blocks are multiples of one matrix.
+        one = Span(None, read_only(span.y[:, :1].copy()), NOTHING, NOTHING)  # type: ignore[arg-type]
+        row = Curvature(scoring, theta[:, :1].copy(), 0.0, one)
+        shares = [row.between(*pair) for pair in pairs]
+        return np.outer(shares, upper_gram(X, shift, span.weights, dtype))
     curvature = Curvature.at(scoring, theta, damping, span)
     return np.array([upper_gram(X, shift, curvature.between(*pair), dtype) for pair in pairs])
 

@@ -18,6 +18,8 @@ MAX_STEPS = 10_000
 _DIAGONAL_FIRST = 200
 #: L-BFGS is only worth a try on wide data if the alternative costs this many of its steps.
 _LEAST_BUDGET = 50
+#: The relative gap to aim for, under each number of cells.
+_AIMS = ((5000, 1e-20), (50_000, 1e-16), (1e6, 1e-13), (math.inf, 1e-11))
 
 
 def _tolerance(problem: Problem, tol: float | None, sampled: bool) -> Tolerance:
@@ -25,7 +27,7 @@ def _tolerance(problem: Problem, tol: float | None, sampled: bool) -> Tolerance:
         return Tolerance(tol / 2, tol)
     # Where steps are cheap, or the last of them is a whole Newton step, more digits are taken.
     cells = problem.source.size.rows * problem.size * problem.outputs
-    aim = 0.9 * PROMISED if sampled else 1e-20 if cells < 5000 else 1e-13 if cells < 1e6 else 1e-11
+    aim = 0.9 * PROMISED if sampled else next(aim for most, aim in _AIMS if cells < most)
     return Tolerance(1e-18 if problem.loss.is_squared else aim, PROMISED)
 
 
