@@ -8,6 +8,7 @@ from fastgd.kernels.dense import ALL_LINES, add_blend, add_dots
 from fastgd.kernels.memory import line, load, prefetch, store
 from fastgd.kernels.narrow import add_narrow_scores, add_narrow_sums, narrow_stop
 from fastgd.kernels.registers import LANES, LONG, first_lane, long_vector, row_sums
+from fastgd.kernels.scalars import greater, lesser
 from fastgd.kernels.storage import Columns, Rows, is_a
 from fastgd.losses.workspace import BLOCK
 from fastgd.runtime.jit import by_type, helper
@@ -20,7 +21,7 @@ _SHORTEST_RUN = 64
 
 @helper
 def _fitting_rows(X: Any) -> int:
-    return min(BLOCK, BLOCK_BYTES // max(1, X.columns * X.values.itemsize))
+    return lesser(BLOCK, BLOCK_BYTES // greater(1, X.columns * X.values.itemsize))
 
 
 @by_type
@@ -28,7 +29,7 @@ def block_rows(X: Any) -> Any:
     """How many rows to work on at once."""
 
     def of_rows(X: Any) -> Any:
-        return max(LANES, _fitting_rows(X) // LANES * LANES)
+        return greater(LANES, _fitting_rows(X) // LANES * LANES)
 
     def of_columns(X: Any) -> Any:
         fitting = _fitting_rows(X) // LONG * LONG

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fastgd.kernels.scalars import greater
 from fastgd.runtime.jit import kernel
 
 #: Squares of numbers outside this range, and their sums, leave the range of float64.
@@ -27,7 +28,7 @@ def column_medians(cells: Any, centred: bool, out: Any) -> int:
         out[j] = cells[middle, j] if centred and abs(cells[middle, j]) < np.inf else 0.0
         spread = 0.0
         for row in range(rows):
-            spread = max(spread, abs(cells[row, j] - out[j]))
+            spread = greater(spread, abs(cells[row, j] - out[j]))
         if 0.0 < spread < SMALLEST or LARGEST < spread < np.inf:
             return j
     return -1

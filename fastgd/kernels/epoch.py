@@ -7,6 +7,7 @@ import numpy as np
 from fastgd.kernels.block import dot
 from fastgd.kernels.fused import EXTRA_COLUMNS, GRADIENT, add_block, load_targets, new_workspace
 from fastgd.kernels.lasso import shrink
+from fastgd.kernels.scalars import lesser
 from fastgd.runtime.jit import helper, kernel
 
 
@@ -66,7 +67,7 @@ def run_batches(
     count = 0
     for index in range(runs.size):
         start = runs[index] * run
-        block = start, min(start + run, total_rows), runs[min(index + 1, runs.size - 1)] * run
+        block = start, lesser(start + run, total_rows), runs[lesser(index + 1, runs.size - 1)] * run
         load_targets(workspace, outputs, rows[1], rows[2], start, block[1] - start)
         for side in range(2 if rule.anchor.size else 1):
             add_block(
@@ -83,7 +84,7 @@ def run_batches(
         if count + run <= batch_size and index + 1 < runs.size:
             continue
         # A short last batch gets a shorter step, so that its rows count as much as the others.
-        share = min(1.0, count / min(batch_size, total_rows))
+        share = lesser(1.0, count / lesser(batch_size, total_rows))
         per_row = 1.0 / (count * rule.mean_weight)
         for output in range(outputs):
             for j in range(size):

@@ -19,6 +19,7 @@ from fastgd.kernels.block import (
 )
 from fastgd.kernels.dense import ALL_LINES, EVEN_LINES, NO_LINES, ODD_LINES
 from fastgd.kernels.registers import LONG
+from fastgd.kernels.scalars import lesser
 from fastgd.kernels.tile import aligned_empty
 from fastgd.kernels.tiled_block import (
     add_tiled_column_sums,
@@ -60,7 +61,7 @@ def load_targets(
     if weights.size:
         fill(workspace, count, 0.0, weights, start)
     for output in range(outputs):
-        target = y[min(output, y.shape[0] - 1)]
+        target = y[lesser(output, y.shape[0] - 1)]
         fill(workspace[fields_of(output) + TARGET :], count, 0.0, target, start)
 
 
@@ -133,12 +134,12 @@ def _add_blocks(
 ) -> None:
     (X, y, weights, _), (step, group, workspace), (sums, terms) = rows, plan, results
     for start in range(0, X.rows, step):
-        block = start, min(start + step, X.rows), start + step
+        block = start, lesser(start + step, X.rows), start + step
         count, scratch = block[1] - start, (workspace, panels)
         if panels is not None:
             pack_panels((X, shift, None), block, panels, sloped)
         for first in range(0, len(theta), group):
-            last = min(first + group, len(theta))
+            last = lesser(first + group, len(theta))
             if first < len(y):  # hypotheses share their target, which then stays loaded
                 load_targets(workspace, last - first, y[first:], weights, start, count)
             add_block(

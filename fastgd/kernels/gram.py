@@ -8,6 +8,7 @@ from numba import types
 from fastgd.kernels.block import sparse_cell
 from fastgd.kernels.memory import line, lines, load, store
 from fastgd.kernels.registers import LANES, square, zeros_for
+from fastgd.kernels.scalars import greater, lesser
 from fastgd.kernels.thin_gram import thin_gram
 from fastgd.kernels.tile import (
     aligned_zeros,
@@ -45,17 +46,17 @@ def _add_upper(left: Any, right: Any, count: int, size: int, out: Any, X: Any, r
     """out += left.T @ right on and above the diagonal, while X is fetched from `row` on."""
     strip, lanes = strip_width(right, size), lanes_of(right)
     shape, padded, last_row = (_DEPTH, strip), round_up(size, lanes), row + _DEPTH
-    rows_fetched = max(1, count * 64 // max(1, X.columns * X.values.itemsize))
+    rows_fetched = greater(1, count * 64 // greater(1, X.columns * X.values.itemsize))
     for begin in range(0, padded, strip):
-        end = min(begin + strip, padded)
-        for top in range(0, min(end, size), LANES):
-            column = max(begin, top - top % lanes)
+        end = lesser(begin + strip, padded)
+        for top in range(0, lesser(end, size), LANES):
+            column = greater(begin, top - top % lanes)
             A = lines(square(), left, panel_index(shape, 0, top), 1, LANES), strip
             B = right, panel_index(shape, 0, column), strip
             C = lines(square(), out, top * padded + column, padded, LANES)
             start, step = upcoming(X, row)
             tile(A, B, count, C, end - column, True, (start, step if row < last_row else 0))
-            row = min(row + rows_fetched, last_row)
+            row = lesser(row + rows_fetched, last_row)
 
 
 @allocating
@@ -69,7 +70,7 @@ def _tiled_gram(
     weighted = aligned_zeros(panel.size, like) if weights.size else panel
     out = aligned_zeros(padded * padded, like)
     for start in range(0, X.rows, _DEPTH):
-        count = min(_DEPTH, X.rows - start)
+        count = lesser(_DEPTH, X.rows - start)
         pack((X, shift, None), (start, start + count), (np.intp(0), X.columns), panel, shape)
         for extra in range(extras.shape[0]):
             target = panel[panel_index(shape, 0, X.columns + extra) :]
@@ -109,7 +110,7 @@ def sparse_gram(
     """As `dense_gram`, in float64, at the cost of the square of each row's stored cells."""
     size = X.columns + extras.shape[0] + ones
     out = np.zeros(padded * padded)
-    where, values, side = np.empty(size, np.uintp), np.empty(size), np.uintp(padded)
+    where, values = np.empty(size, np.intp), np.empty(size)
     for row in range(X.rows):
         count = 0
         for entry in range(X.starts[row], X.starts[row + 1]):
@@ -122,8 +123,8 @@ def sparse_gram(
         for a in range(count):
             weighted = values[a] * weights[row] if weights.size else values[a]
             for b in range(np.uintp(a), np.uintp(count)):
-                low, high = min(where[a], where[b]), max(where[a], where[b])
-                out[low * side + high] += weighted * values[b]
+                low, high = lesser(where[a], where[b]), greater(where[a], where[b])
+                out[np.uintp(low * padded + high)] += weighted * values[b]
     return out
 
 
@@ -134,7 +135,7 @@ def mirrored(upper: Any, size: int, ones: bool) -> Any:
     for top in range(0, size, 32):  # in bands, so that the transposed writes stay in cache
         for b in range(top, size):
             j = 0 if ones and b == size - 1 else b + ones
-            for a in range(top, min(top + 32, b + 1)):
+            for a in range(top, lesser(top + 32, b + 1)):
                 i = 0 if ones and a == size - 1 else a + ones
                 out[i, j] = out[j, i] = upper[a * padded + b]
     return out

@@ -16,6 +16,7 @@ import numpy as np
 
 from fastgd.kernels.block import dot
 from fastgd.kernels.cholesky import subtract_multiple
+from fastgd.kernels.scalars import greater, lesser
 from fastgd.kernels.triangular import backward, forward, plain_root
 from fastgd.runtime.jit import allocating, helper, kernel
 from fastgd.runtime.linking import apart
@@ -33,7 +34,7 @@ _STAND_IN = 1e-13
 @helper
 def shrink(value: float, threshold: float, lower: float) -> float:
     """Move `value` towards zero by `threshold`, stopping there, and keep it at least `lower`."""
-    return max(lower, value - min(max(value, -threshold), threshold))
+    return greater(lower, value - lesser(greater(value, -threshold), threshold))
 
 
 @helper
@@ -100,7 +101,7 @@ def _remove(free: Any, count: int, place: int) -> None:
     """Take a column out of the factor, and rotate its rows back into a triangle."""
     R, members, pulls, _ = free
     for t in range(count):
-        row = R[t][max(place, t - 1) : count]
+        row = R[t][greater(place, t - 1) : count]
         for i in range(row.size - 1):
             row[i] = row[i + 1]
     for t in range(place, count - 1):
@@ -269,10 +270,10 @@ def lasso_step(
             if fall >= best - 1e-12 * abs(best):
                 out[j] = step[j]
             if kinked[j] and not signs[j]:
-                most = max(most, _urge(model, j, slope[j]))
-        best, idle = max(best, fall), 0 if fall > best else idle + 1
+                most = greater(most, _urge(model, j, slope[j]))
+        best, idle = greater(best, fall), 0 if fall > best else idle + 1
         if not most:
-            return max(best, 0.0)
+            return greater(best, 0.0)
         if idle > 3:
             break
         count, stray = _admit(model, free, count, start, state, 0.4 * most)
@@ -281,4 +282,4 @@ def lasso_step(
                 break
             theta[stray] = signs[stray] = kinked[stray] = 0.0  # only rounding told it apart
             count, settled = count - 1, False
-    return max(best, 0.0) if root.size else np.nan
+    return greater(best, 0.0) if root.size else np.nan

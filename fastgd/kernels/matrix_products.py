@@ -5,6 +5,7 @@ from typing import Any
 from fastgd.kernels.dense import matrix_lines
 from fastgd.kernels.memory import line, lines, load, prefetch, store
 from fastgd.kernels.registers import LANES, square, square_of, transposed, vector
+from fastgd.kernels.scalars import lesser
 from fastgd.kernels.storage import Rows, is_a
 from fastgd.kernels.tile import aligned_zeros, pack, round_up, strip_width, tile, upcoming
 from fastgd.runtime.jit import by_type, kernel
@@ -37,23 +38,23 @@ def product(A: Any, B: Any, out: Any, rows: Any, columns: Any, levels: Any) -> N
 
     `out` is flat, with B's width. All three have one dtype, in which the arithmetic is done.
     """
-    strip, depth = strip_width(out, columns[1] - columns[0]), min(_DEPTH, levels[1] - levels[0])
+    strip, depth = strip_width(out, columns[1] - columns[0]), lesser(_DEPTH, levels[1] - levels[0])
     span = _PANEL_BYTES // (_DEPTH * out.itemsize) // strip * strip
-    span = min(span, round_up(columns[1] - columns[0], strip))
+    span = lesser(span, round_up(columns[1] - columns[0], strip))
     panel, scratch = aligned_zeros(depth * span, out), aligned_zeros(depth * LANES, out)
     for left in range(columns[0], columns[1], span):
-        right = min(left + span, columns[1])
+        right = lesser(left + span, columns[1])
         for level in range(levels[0], levels[1], depth):
-            part = level, min(level + depth, levels[1])
+            part = level, lesser(level + depth, levels[1])
             pack((B, None, None), part, (left, right), panel, (depth, strip))
             for row in range(rows[0], rows[1], LANES):
-                height = min(LANES, rows[1] - row)
+                height = lesser(LANES, rows[1] - row)
                 operand = _left_operand(A, row, height, part, scratch)
                 ahead = upcoming(A, row + LANES * (1 + 32 // depth))
                 for column in range(left, right, strip):
                     C = lines(square(), out, row * B.columns + column, B.columns, height)
                     own = panel, (column - left) * depth, strip
-                    count = min(strip, right - column)
+                    count = lesser(strip, right - column)
                     tile(operand, own, part[1] - level, C, count, level > levels[0], ahead)
 
 
@@ -67,9 +68,9 @@ def transpose(A: Any, out: Any, rows: Any, columns: Any) -> None:
     band = 8 * LANES  # whole cache lines of both sides are used while they are in cache
     for top in range(rows[0], rows[1], band):
         for column in range(columns[0], columns[1], LANES):
-            count = min(LANES, columns[1] - column)
+            count = lesser(LANES, columns[1] - column)
             target = lines(like, out, column * A.rows, A.rows, count)
-            for row in range(top, min(top + band, rows[1]), LANES):
-                height = min(LANES, rows[1] - row)
+            for row in range(top, lesser(top + band, rows[1]), LANES):
+                height = lesser(LANES, rows[1] - row)
                 source = matrix_lines(like, A, row, height)
                 store(target, transposed(load(like, source, column, count)), row, height)

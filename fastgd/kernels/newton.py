@@ -14,6 +14,7 @@ import numpy as np
 
 from fastgd.kernels import cholesky, fused, gram, lasso
 from fastgd.kernels.fused import COST, GRADIENT
+from fastgd.kernels.scalars import greater
 from fastgd.kernels.storage import NO_EXTRAS, NOTHING
 from fastgd.runtime.jit import allocating, helper, kernel
 from fastgd.runtime.linking import apart
@@ -88,7 +89,7 @@ def _least_pivot(H: Any, shift: Any, size: int, scale: Any) -> float:
         if shift is not None and j % size and H[j, j]:
             level = H[j - j % size, j - j % size]
             blur = 16 * _EPSILON * shift[j % size - 1]
-            least = max(least, blur * blur * level / H[j, j])
+            least = greater(least, blur * blur * level / H[j, j])
     return least
 
 
@@ -127,7 +128,7 @@ def _last_step(points: Any, step: Any, gain: float) -> Any:
     """Move the last point by a step that is too small to be worth a pass."""
     for at in range(step.size):
         points[-1, at] += step[at]
-    points[-1, -1] = max(0.0, points[-1, -1] - gain)
+    points[-1, -1] = greater(0.0, points[-1, -1] - gain)
     return points
 
 

@@ -14,6 +14,7 @@ from numba.core.errors import TypingError
 from fastgd.kernels import fused, matrix_products, vector_products
 from fastgd.kernels.cholesky import pivoted_root, substitute
 from fastgd.kernels.gram import dense_gram, mirrored
+from fastgd.kernels.scalars import greater
 from fastgd.kernels.storage import NOTHING, Columns, Rows
 from fastgd.kernels.thin_gram import MOST_THIN
 from fastgd.losses.compiled import block_loss
@@ -121,7 +122,7 @@ def least_squares(X: Any, y: Any) -> Any:
     """
     if len(y) != len(X) or not len(X):
         raise ValueError("least_squares: X must be (m, n) and y (m,), with m > 0")
-    size, ones, work = 1 + X.shape[1], len(X) > 0, np.empty((4, max(len(y), 1 + X.shape[1])))
+    size, ones, work = 1 + X.shape[1], len(X) > 0, np.empty((4, greater(len(y), 1 + X.shape[1])))
     targets, shift, scale, least = work[:1], work[1], work[2][:size], work[3]
     for i in range(len(y)):
         targets[0, i] = y[i]

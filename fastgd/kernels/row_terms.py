@@ -6,6 +6,7 @@ import numpy as np
 
 from fastgd.kernels.block import copy, fill
 from fastgd.kernels.fused import load_targets, new_workspace
+from fastgd.kernels.scalars import lesser
 from fastgd.losses.workspace import BLOCK, CURVATURE, SCORE, SLOPE, VALUE, apply_loss, fields_of
 from fastgd.runtime.jit import helper, kernel
 
@@ -43,7 +44,7 @@ def row_terms(y: Any, weights: Any, scores: Any, loss: Any, damping: float, shar
     outputs, rows = scores.shape
     workspace, terms = new_workspace(outputs), np.empty((5, outputs, rows))
     for start in range(0, rows, BLOCK):
-        count = min(BLOCK, rows - start)
+        count = lesser(BLOCK, rows - start)
         _apply(loss, workspace, y, weights, scores, start, count)
         for output in range(outputs):
             for term, field in ((0, SLOPE), (1, CURVATURE), (3, SCORE), (4, VALUE)):
@@ -65,7 +66,7 @@ def least_ratios(y: Any, weights: Any, scores: Any, loss: Any, damping: float, s
         for i in range(BLOCK):
             least[case, i] = 1.0
     for start in range(0, rows, BLOCK):
-        count = min(BLOCK, rows - start)
+        count = lesser(BLOCK, rows - start)
         for case in range(cases):
             _apply(loss, workspace, y, weights, scores[case], start, count)
             for output in range(outputs):

@@ -12,6 +12,7 @@ from numba import types
 from fastgd.kernels.block import fill
 from fastgd.kernels.memory import line, lines, load, store
 from fastgd.kernels.registers import LANES, LONG, multiply_add, padded_square, row_sums, vectors
+from fastgd.kernels.scalars import greater, lesser
 from fastgd.kernels.storage import NOTHING, Rows
 from fastgd.kernels.tile import aligned_empty, pack_transposed
 from fastgd.runtime.jit import allocating, allocating_by_type, by_type, helper
@@ -81,7 +82,7 @@ def _add_blocks(operands: Any, size: int, depth: int, panel: Any, out: Any) -> N
     for column in range(size - ones, size + 1):
         fill(panel[column * stride :], depth, 1.0, NOTHING, np.intp(0))
     for start in range(0, X.rows, depth):
-        count, columns = min(depth, X.rows - start), (np.intp(0), X.columns)
+        count, columns = lesser(depth, X.rows - start), (np.intp(0), X.columns)
         pack_transposed((X, shift, None), (start, start + count), columns, panel, (size, stride))
         _pack_extras(extras, centres, (start, start + count), panel[X.columns * stride :], stride)
         if weights.size:
@@ -94,7 +95,7 @@ def _add_blocks(operands: Any, size: int, depth: int, panel: Any, out: Any) -> N
 @allocating
 def thin_gram(X: Any, shift: Any, weights: Any, extras: Any, centres: Any, ones: bool) -> Any:
     size = X.columns + len(extras) + ones
-    depth = min(X.rows + LONG, max(128, min(256, _BLOCK_CELLS // size))) // LONG * LONG
+    depth = lesser(X.rows + LONG, greater(128, lesser(256, _BLOCK_CELLS // size))) // LONG * LONG
     out = np.zeros((size + LANES) * (size + LANES))
     panel = aligned_empty((size + 3) * (depth + LANES), out)
     _add_blocks((X, shift, weights, _viewed(extras), centres, ones), size, depth, panel, out)

@@ -19,6 +19,7 @@ from fastgd.kernels.registers import (
     width,
     zeros_for,
 )
+from fastgd.kernels.scalars import greater, lesser
 from fastgd.kernels.storage import Columns, Rows, is_a
 from fastgd.runtime.jit import allocating, by_type, helper
 
@@ -36,7 +37,7 @@ def round_up(count: int, multiple: int) -> int:
 
 @helper
 def strip_width(array: Any, columns: int) -> int:
-    return min(TILE_VECTORS * lanes_of(array), round_up(columns, lanes_of(array)))
+    return lesser(TILE_VECTORS * lanes_of(array), round_up(columns, lanes_of(array)))
 
 
 @allocating
@@ -105,13 +106,13 @@ def _pack_straight(view: Any, which: Any, span: Any, panel: Any, shape: Any, ahe
     """Each of the lines `which` becomes a level of the panel. Cells `ahead` are prefetched."""
     (first, last), (begin, end), (depth, strip) = which, span, shape
     for index in range(first, last, LANES):
-        height = min(LANES, last - index)
+        height = lesser(LANES, last - index)
         source = matrix_lines(square(), view[0], index, height)
         shifts = line_shifts(square(), view, index, height)
         target = lines(square(), panel, (index - first) * strip, strip, height)
         base = 0
         for left in range(begin, end, strip):
-            for at in range(left, min(left + strip, end), LANES):
+            for at in range(left, lesser(left + strip, end), LANES):
                 if ahead is not None:
                     prefetch(vector(), source, at + ahead, 0, 1)
                 store(target, cells(view, source, shifts, at, end - at), base + at - left, LANES)
@@ -123,7 +124,7 @@ def _pack_turned(view: Any, which: Any, span: Any, panel: Any, shape: Any, ahead
     """Each position in `span` becomes a level of the panel. Cells `ahead` are prefetched."""
     (first, last), (begin, end), strip = which, span, shape[1]
     for index in range(first, last, LANES):
-        height = min(LANES, last - index)
+        height = lesser(LANES, last - index)
         source = matrix_lines(square(), view[0], index, height)
         shifts = line_shifts(square(), view, index, height)
         base = panel_index(shape, 0, index - first)
@@ -174,7 +175,7 @@ def pack_transposed(view: Any, rows: Any, columns: Any, panel: Any, shape: Any) 
     """As `pack`, with a level for each column. Sparse rows have to fit one strip."""
 
     def of_rows(view: Any, rows: Any, columns: Any, panel: Any, shape: Any) -> None:
-        _pack_turned(view, rows, columns, panel, shape, max(4 * LANES * view[0].stride, 1024))
+        _pack_turned(view, rows, columns, panel, shape, greater(4 * LANES * view[0].stride, 1024))
 
     def of_columns(view: Any, rows: Any, columns: Any, panel: Any, shape: Any) -> None:
         _pack_straight(view, columns, rows, panel, shape, rows[1] - rows[0])

@@ -10,6 +10,7 @@ import numpy as np
 
 from fastgd.kernels.memory import line, lines
 from fastgd.kernels.registers import LANES, TILE_VECTORS, square
+from fastgd.kernels.scalars import greater, lesser
 from fastgd.kernels.tile import aligned_zeros, pack, pack_transposed, round_up, tile, upcoming
 from fastgd.losses.workspace import BLOCK
 from fastgd.runtime.jit import allocating, helper
@@ -21,7 +22,7 @@ _PANEL_CELLS = 4096  # both panels stay in or near the first-level cache
 @helper
 def tiled_rows(X: Any) -> int:
     """How many rows to work on at once."""
-    return max(2, min(BLOCK // 2, _PANEL_CELLS // max(1, X.columns)) // _STRIP) * _STRIP
+    return greater(2, lesser(BLOCK // 2, _PANEL_CELLS // greater(1, X.columns)) // _STRIP) * _STRIP
 
 
 @allocating
@@ -49,7 +50,7 @@ def add_tiled_scores(X: Any, block: Any, panels: Any, theta: Any, fields: Any) -
             B = panels[0], row * X.columns, np.intp(_STRIP)
             C = lines(square(), workspace, first + output * distance + row, distance, height)
             ahead = upcoming(X, block[2] + row + output % _STRIP)
-            tile(A, B, X.columns, C, min(_STRIP, count - row), True, ahead)
+            tile(A, B, X.columns, C, lesser(_STRIP, count - row), True, ahead)
 
 
 @helper
@@ -63,4 +64,4 @@ def add_tiled_column_sums(X: Any, block: Any, panels: Any, fields: Any, sums: An
             B = panels[1], column * count, np.intp(_STRIP)
             C = lines(square(), sums, output * sums.shape[1] + at + column, sums.shape[1], height)
             still = line(X.values), np.intp(0)
-            tile(A, B, count, C, min(_STRIP, X.columns - column), True, still)
+            tile(A, B, count, C, lesser(_STRIP, X.columns - column), True, still)

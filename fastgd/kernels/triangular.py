@@ -11,6 +11,7 @@ from fastgd.kernels.block import dot
 from fastgd.kernels.cholesky import subtract_multiple
 from fastgd.kernels.memory import line, lines
 from fastgd.kernels.registers import LANES, TILE_VECTORS, square
+from fastgd.kernels.scalars import greater, lesser
 from fastgd.kernels.storage import Rows
 from fastgd.kernels.tile import aligned_empty, pack, panel_index, round_up, tile
 from fastgd.runtime.jit import helper, kernel
@@ -47,7 +48,7 @@ def backward(R: Any, x: Any) -> None:
 def solve_in_place(R: Any, rights: Any) -> None:
     """Replace each row b of `rights` by (R.T @ R)⁻¹ b. A few at a time share each read of R."""
     for first in range(0, len(rights), LANES):
-        cases = range(first, min(first + LANES, len(rights)))
+        cases = range(first, lesser(first + LANES, len(rights)))
         for t in range(len(R)):
             for case in cases:
                 _forward_row(R, t, rights[case])
@@ -64,11 +65,11 @@ def _eliminate(A: Any, R: Any, flat: Any, panel: Any, above: Any) -> bool:
     for top in range(0, size, LANES):
         left = lines(square(), panel, panel_index(shape, 0, top), 1, LANES), shape[1]
         for begin in range(top - top % _STRIP, size, _STRIP):
-            column, end = max(begin, top), min(begin + _STRIP, size)
+            column, end = greater(begin, top), lesser(begin + _STRIP, size)
             right = panel, panel_index(shape, 0, column), shape[1]
             target = lines(square(), above, column, padded, LANES)
             tile(left, right, top, target, end - column, False, (line(panel), np.intp(0)))
-        last = min(top + LANES, size)
+        last = lesser(top + LANES, size)
         for index in range(top, last):
             row, given, explained = (
                 R[index][index:],

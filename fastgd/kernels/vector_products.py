@@ -8,6 +8,7 @@ from numba import intp
 from fastgd.kernels.block import BLOCK_BYTES, add_column_sums, add_scores, block_rows, copy, fill
 from fastgd.kernels.dense import ALL_LINES, NO_LINES
 from fastgd.kernels.registers import LONG
+from fastgd.kernels.scalars import lesser
 from fastgd.kernels.storage import Rows, is_a
 from fastgd.kernels.tile import aligned_empty
 from fastgd.losses.workspace import BLOCK
@@ -45,7 +46,7 @@ def scores(X: Any, shift: Any, theta: Any, offset: Any, out: Any, by_row: bool) 
     outputs, (step, visit) = len(theta), _plan(X, False)
     block_scores = aligned_empty(step + LONG, np.empty(0))
     for start in range(0, X.rows, step):
-        stop = min(start + step, X.rows)
+        stop = lesser(start + step, X.rows)
         for output in range(outputs):
             fill(block_scores, stop - start, theta[output, 0], offset, start)
             coef = theta[output][1:]
@@ -66,7 +67,7 @@ def column_sums(X: Any, shift: Any, squared: Any, factors: Any) -> Any:
     outputs, (step, visit) = len(factors), _plan(X, True)
     sums = np.zeros((outputs, X.columns + LONG))
     for start in range(0, X.rows, step):
-        block = start, min(start + step, X.rows), start + step
+        block = start, lesser(start + step, X.rows), start + step
         for output in range(outputs):
             own = factors[output][start:]
             add_column_sums((X, shift, squared), block, own, sums[output], visit)

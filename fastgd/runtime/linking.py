@@ -21,13 +21,16 @@ class _NoEngine:
         """Code that never runs has no environment."""
 
 
-class _LinkOnlyLibrary(codegen.JITCodeLibrary):
+class _Library(codegen.JITCodeLibrary):
+    def _optimize_functions(self, module: Any) -> None:
+        """Not one by one: the whole is optimised in the end."""
+        module.data_layout = self._codegen._data_layout
+
+
+class _LinkOnlyLibrary(_Library):
     """LLVM instructions that are kept as they are, for callers to link."""
 
     codegen = _NoEngine()
-
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
         pass
@@ -46,6 +49,11 @@ class HelperCompiler(compiler.Compiler):
 
 
 class KernelCompiler(compiler.Compiler):
+    def __init__(self, typing: Any, target: Any, _: Any, *rest: Any) -> None:
+        library = _Library(target.codegen(), "kernel")
+        library.enable_object_caching()
+        super().__init__(typing, target, library, *rest)
+
     def compile_extra(self, function: Any) -> Any:
         # Collecting garbage among the compiler's many small objects takes an eighth of its time.
         collecting = gc.isenabled()

@@ -41,7 +41,7 @@ def dense_fit(problem: Problem) -> float:
             problem.size if problem.loss.is_squared else parameters
         )
     else:
-        whole = hessian(problem) / 2
+        whole = hessian(problem) / 3  # mostly in float32
     return whole * (1 if problem.loss.is_squared else 3 if rows > 4 * parameters else _NEWTON_STEPS)
 
 

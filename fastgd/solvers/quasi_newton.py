@@ -82,11 +82,12 @@ def _direction(
 def _hopeless(falls: list[float], aim: float, budget: float) -> bool:
     """Whether, at the present rate, `budget` steps will not bring the falls down to `aim`."""
     steps = len(falls) - 1
-    if steps < max(12, budget / 6):
+    if steps < max(6, budget / 8):
         return False
-    before, lately = math.fsum(falls[-10:-5]), math.fsum(falls[-5:])
+    window = min(5, steps // 2)
+    before, lately = math.fsum(falls[-2 * window : -window]), math.fsum(falls[-window:])
     rate = min(1.0, lately / before) if before else 0.0
-    return steps >= budget or lately * rate ** ((budget - steps) / 5) > 1e3 * aim
+    return steps >= budget or lately * rate ** ((budget - steps) / window) > 1e3 * aim
 
 
 def quasi_newton(landscape: Landscape, point: Point, budget: float = math.inf) -> Steps:
