@@ -13,6 +13,8 @@ from fastgd.runtime.threads import for_each
 
 KERNEL_DTYPES = (np.dtype(np.float64), np.dtype(np.float32))
 Selection = slice | np.ndarray
+#: Neighbouring rows are sampled in runs of a multiple of this, since they share cache lines.
+RUN = 16
 
 
 class Matrix(abc.ABC):
@@ -86,13 +88,24 @@ def storage_of(array: np.ndarray, dtype: Any = np.float64) -> Rows | Columns:
 
 def gathered(columns: Any, rows: np.ndarray, dtype: Any) -> np.ndarray:
     """Some rows of some columns, as a column-major array. Each thread reads along its columns."""
-    out = np.empty((len(columns), len(rows)), dtype)
+    out, runs = np.empty((len(columns), len(rows)), dtype), rows[::RUN] // RUN
+    # A sample's rows come in runs, and each run can move as a single item.
+    in_runs = len(rows) > RUN and np.array_equal(
+        (RUN * runs[:, None] + np.arange(RUN)).ravel(), rows
+    )
+    item = np.dtype((np.void, RUN * out.itemsize))
 
     def task(bounds: tuple[int, int]) -> None:
         for index in range(*bounds):
             column = columns[index]
-            if isinstance(column, np.ndarray) and column.dtype == dtype and column.flags.forc:
-                column.take(rows, out=out[index], mode="clip")  # twice as fast as indexing
+            if (
+                in_runs
+                and type(column) is np.ndarray
+                and column.dtype == dtype
+                and column.flags.forc
+            ):
+                items = column[: len(column) // RUN * RUN].view(item)
+                items.take(runs, out=out[index].view(item), mode="clip")
             else:
                 out[index] = column[rows]
 

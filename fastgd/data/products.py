@@ -75,9 +75,9 @@ def upper_gram(
 
 def gram_effort(size: int, count: int = 1, scratch: int = 0) -> Effort:
     """The effort of `count` Gram matrices of `size` columns."""
-    return Effort(
-        count * (1 + size / 100), scratch, 8 * count * size * size * (1 + (size > 256) * 2)
-    )
+    # A large result takes new pages of memory, which cost more than their bytes.
+    dearness = 1 if size <= 256 else 3 if size <= 1024 else 8
+    return Effort(count * (1 + size / 100), scratch, 8 * count * size * size * dearness)
 
 
 def gram_matrix(batch: Batch, dtype: Any = np.float64) -> np.ndarray:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 
 from fastgd.data.batch import Batch, Effort, Span
+from fastgd.data.matrix import RUN
 from fastgd.data.targets import labels_in
 
 Result = TypeVar("Result")
@@ -169,8 +170,7 @@ class Memory(Source):
         step = _step_off_the_beat(round(batch.rows / sample_rows))
         if batch.X.row_major:
             return Survey(batch.take(slice(step // 2, None, step)), found)  # a view: no copy
-        # Neighbours are sampled together, as memory serves them together: more so down a column.
-        run = 64 if batch.X.column_major and sample_rows >= 8192 else 16
+        run = 4 * RUN if batch.X.column_major and sample_rows >= 8192 else RUN
         runs = np.arange(0, batch.rows - run + 1, step * run)
         return Survey(batch.take((runs[:, None] + np.arange(run)).ravel()), found)
 

@@ -24,6 +24,14 @@ from fastgd.runtime.jit import allocating, allocating_by_type, helper, kernel
 
 # Deep enough to hide the tile's visit to the result; a strip still fits the first-level cache.
 _DEPTH = 128
+# From this many columns on, neither the panel nor the result is near. Blocks are then deeper, and
+# a band of strips stays in the second-level cache while the panel goes past it once.
+_CACHED_SIZE, _LONG_DEPTH, _BAND_STRIPS = 600, 256, 8
+
+
+@helper
+def _depth(size: int) -> int:
+    return _DEPTH if size <= _CACHED_SIZE else _LONG_DEPTH
 
 
 @helper
@@ -33,9 +41,9 @@ def _pack_column(values: Any, centre: float, count: int, panel: Any, strip: int)
 
 
 @helper
-def _weigh(panel: Any, weights: Any, count: int, strip: int, weighted: Any) -> None:
-    like, lanes = zeros_for(panel, 1), lanes_of(panel)
-    for base in range(0, panel.size, _DEPTH * strip):
+def _weigh(panel: Any, weights: Any, count: int, shape: Any, weighted: Any) -> None:
+    like, lanes, (depth, strip) = zeros_for(panel, 1), lanes_of(panel), shape
+    for base in range(0, panel.size, depth * strip):
         for row in range(count):
             for at in range(base + row * strip, base + (row + 1) * strip, lanes):
                 store(line(weighted), load(like, line(panel), at, lanes) * weights[row], at, lanes)
@@ -45,18 +53,20 @@ def _weigh(panel: Any, weights: Any, count: int, strip: int, weighted: Any) -> N
 def _add_upper(left: Any, right: Any, count: int, size: int, out: Any, X: Any, row: int) -> None:
     """out += left.T @ right on and above the diagonal, while X is fetched from `row` on."""
     strip, lanes = strip_width(right, size), lanes_of(right)
-    shape, padded, last_row = (_DEPTH, strip), round_up(size, lanes), row + _DEPTH
+    shape, padded, last_row = (_depth(size), strip), round_up(size, lanes), row + _depth(size)
     rows_fetched = greater(1, count * 64 // greater(1, X.columns * X.values.itemsize))
-    for begin in range(0, padded, strip):
-        end = lesser(begin + strip, padded)
-        for top in range(0, lesser(end, size), LANES):
-            column = greater(begin, top - top % lanes)
+    band = strip if size <= _CACHED_SIZE else _BAND_STRIPS * strip
+    for first in range(0, padded, band):
+        last = lesser(first + band, padded)
+        for top in range(0, lesser(last, size), LANES):
             A = lines(square(), left, panel_index(shape, 0, top), 1, LANES), strip
-            B = right, panel_index(shape, 0, column), strip
-            C = lines(square(), out, top * padded + column, padded, LANES)
-            start, step = upcoming(X, row)
-            tile(A, B, count, C, end - column, True, (start, step if row < last_row else 0))
-            row = lesser(row + rows_fetched, last_row)
+            for begin in range(greater(first, top - top % strip), last, strip):
+                column, end = greater(begin, top - top % lanes), lesser(begin + strip, last)
+                B = right, panel_index(shape, 0, column), strip
+                C = lines(square(), out, top * padded + column, padded, LANES)
+                start, step = upcoming(X, row)
+                tile(A, B, count, C, end - column, True, (start, step if row < last_row else 0))
+                row = lesser(row + rows_fetched, last_row)
 
 
 @allocating
@@ -65,12 +75,12 @@ def _tiled_gram(
 ) -> Any:
     size = X.columns + extras.shape[0] + ones
     strip, padded = strip_width(like, size), round_up(size, lanes_of(like))
-    shape = _DEPTH, strip
-    panel = aligned_zeros(round_up(size, strip) * _DEPTH, like)
+    shape = depth, _ = _depth(size), strip
+    panel = aligned_zeros(round_up(size, strip) * depth, like)
     weighted = aligned_zeros(panel.size, like) if weights.size else panel
     out = aligned_zeros(padded * padded, like)
-    for start in range(0, X.rows, _DEPTH):
-        count = lesser(_DEPTH, X.rows - start)
+    for start in range(0, X.rows, depth):
+        count = lesser(depth, X.rows - start)
         pack((X, shift, None), (start, start + count), (np.intp(0), X.columns), panel, shape)
         for extra in range(extras.shape[0]):
             target = panel[panel_index(shape, 0, X.columns + extra) :]
@@ -80,7 +90,7 @@ def _tiled_gram(
             for row in range(count):
                 target[np.uintp(row * strip)] = 1.0
         if weights.size:
-            _weigh(panel, weights[start:], count, strip, weighted)
+            _weigh(panel, weights[start:], count, shape, weighted)
         _add_upper(weighted, panel, count, size, out, X, start + count)
     return out
 
