@@ -16,7 +16,7 @@ import numpy as np
 
 from fastgd.kernels.block import dot
 from fastgd.kernels.cholesky import subtract_multiple
-from fastgd.kernels.scalars import greater, lesser
+from fastgd.kernels.scalars import greater, lesser, lesser
 from fastgd.kernels.triangular import backward, forward, plain_root
 from fastgd.runtime.jit import allocating, helper, kernel
 from fastgd.runtime.linking import apart
@@ -27,6 +27,8 @@ _SWEEPS, _ROUNDS = 30, 5000
 _MANY = 48
 #: With less than this share of its curvature left, H cannot tell a variable from the others.
 _TRUSTED = 1e-9
+#: A weak pivot magnifies rounding in later ones. The product of two shares has to be over this.
+_TRUSTED_PAIR = 1e-12
 #: The share that such a variable is given. Its step then runs on until some variable reaches zero.
 _STAND_IN = 1e-13
 
@@ -83,12 +85,13 @@ def _remeasure(model: Any, free: Any, column: Any, j: int) -> float:
 def _append(model: Any, free: Any, count: int, j: int) -> bool:
     """Make variable j the factor's next. Returns whether the others cannot stand in for it."""
     H, root, (R, members, _, work) = model[0], model[1], free
-    column = work[0][:count]
+    column, weakest = work[0][:count], 1.0
     for t in range(count):
         column[t] = H[j, members[t]]
+        weakest = lesser(weakest, R[t, t] * R[t, t] / H[members[t], members[t]])
     forward(R, column)
     left = H[j, j] - dot(column, column)
-    if not left > _TRUSTED * H[j, j]:
+    if not left > greater(_TRUSTED, _TRUSTED_PAIR / weakest) * H[j, j]:
         left = _remeasure(model, free, column, j) if root.size else 0.0
     for t in range(count):
         R[t, count] = column[t]
@@ -184,7 +187,7 @@ def _factor_at_once(H: Any, free: Any, state: Any) -> int:
     if not _plain_root(own, root):
         return 0
     for t in range(count):
-        if not root[t, t] * root[t, t] > _TRUSTED * own[t, t]:
+        if not root[t, t] * root[t, t] > np.sqrt(_TRUSTED_PAIR) * own[t, t]:
             return 0
     for t in range(count):
         signs[members[t]] = kinked[members[t]] * (1.0 if theta[members[t]] > 0.0 else -1.0)
@@ -256,30 +259,36 @@ def lasso_step(
     state = theta, step, slope, signs, kinked = work[3], work[4], work[5], work[6], work[7]
     free, pulls = (R, members, work[8], work), work[8]
     count, settled = _guess(model, free, start, state), False
-    best, idle = -np.inf, 0
+    best, idle, noise = -np.inf, 0, 0.0
+    for j in range(size):
+        noise += 1e-15 * (l1[j] + abs(gradient[j])) * abs(start[j])
     for _ in range(_ROUNDS if count >= 0 else 0):
-        fall = _measure(model, start, theta, step, slope)
+        fall, most = _measure(model, start, theta, step, slope), 0.0
         for t in range(count):
             pulls[t] = slope[members[t]] + l1[members[t]] * signs[members[t]]
         forward(R, pulls[:count])
-        if not settled:
-            count, settled = _settle(free, count, theta, signs), True
-            continue
-        most = 0.0
-        for j in range(size):
+        for j in range(size if settled else 0):
             if fall >= best - 1e-12 * abs(best):
                 out[j] = step[j]
             if kinked[j] and not signs[j]:
                 most = greater(most, _urge(model, j, slope[j]))
-        best, idle = greater(best, fall), 0 if fall > best else idle + 1
-        if not most:
-            return greater(best, 0.0)
+        if settled:
+            best, idle = greater(best, fall), 0 if fall > best else idle + 1
         if idle > 3:
             break
-        count, stray = _admit(model, free, count, start, state, 0.4 * most)
-        if stray >= 0:
-            if not root.size:
+        # What rounding left of the last solve is solved for again.
+        if not settled or dot(pulls[:count], pulls) > 1e-8 * abs(fall) + noise:
+            count, settled = _settle(free, count, theta, signs), True
+        elif most:
+            count, stray = _admit(model, free, count, start, state, 0.4 * most)
+            if stray >= 0 and not root.size:
                 break
-            theta[stray] = signs[stray] = kinked[stray] = 0.0  # only rounding told it apart
-            count, settled = count - 1, False
-    return greater(best, 0.0) if root.size else np.nan
+            if stray >= 0:
+                theta[stray] = signs[stray] = kinked[stray] = 0.0  # only rounding told it apart
+                count, settled = count - 1, False
+        elif fall >= greater(0.999 * best, 0.0) - noise:
+            return greater(best, 0.0)
+        else:
+            break
+    # If it never got back to the start's level, that is no sign of a minimum there.
+    return (abs(best) if best < -noise else greater(best, 0.0)) if root.size else np.nan

@@ -168,6 +168,22 @@ class Guide:
             (kept,) = self.rows.retention(point.theta, point.theta + step / (left * self.share))
         return (left, kept) if left >= 1e-3 else (0.0, 0.0)
 
+    def chases_outlier(self, step: np.ndarray) -> bool:
+        """Whether `step` is mostly along a column whose usual values it hardly feels."""
+        assert self.problem.head is not None
+        sizes = np.abs(step[:, self.metric.entries]).max(axis=0)
+        entry = int(
+            (sizes**2 * self.metric.curvature.reshape(self.metric.block).max(axis=0)).argmax()
+        )
+        if not entry:
+            return False
+        column, (batch, rows) = (
+            entry - 1 if self.columns is None else self.columns[entry - 1],
+            self.problem.head,
+        )
+        usual = np.abs(batch.X.dense(rows)[:, column] - self.problem.shifts[column])
+        return bool(sizes[entry] * (np.median(usual) or 1.0) < 1e-6)
+
     def stepped(self, length: float) -> None:
         self.age, self.strikes = self.age + 1, self.strikes + (length < 0.1)
         self.wanted_damping = next_damping(self.damping, length)

@@ -119,6 +119,8 @@ class _Descent:
                 return False
         if guide.distrust(point):
             return True
+        if self.separation and not stuck and gap > 1e-24 and guide.chases_outlier(step):
+            return False  # the other rows push back, but only once it has next to no loss
         return Stop("separation", step) if self.separation else CONVERGED
 
     def run(self) -> Steps:
