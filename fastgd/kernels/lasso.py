@@ -78,7 +78,7 @@ def _remeasure(model: Any, free: Any, column: Any, j: int) -> float:
         for t in range(column.size):
             column[t] += overlap[t]
             size += abs(blend[t]) * np.sqrt(H[members[t], members[t]])
-    return left if left > 4e-30 * size * size else 0.0
+    return left if left > 1e-27 * size * size else 0.0
 
 
 @helper
@@ -161,6 +161,15 @@ def _measure(model: Any, start: Any, theta: Any, step: Any, slope: Any) -> float
             subtract_multiple(slope, -amount, line)
             rise += 0.5 * amount * image
     return -rise
+
+
+@helper
+def _blur(H: Any, step: Any) -> float:
+    """What H's own rounding can add to a step's fall."""
+    total = 0.0
+    for j in range(step.size):
+        total += step[j] * step[j] * H[j, j]
+    return 1e-16 * total
 
 
 @helper
@@ -286,7 +295,7 @@ def lasso_step(
             if stray >= 0:
                 theta[stray] = signs[stray] = kinked[stray] = 0.0  # only rounding told it apart
                 count, settled = count - 1, False
-        elif fall >= greater(0.999 * best, 0.0) - noise:
+        elif fall >= greater(0.999 * best, 0.0 if root.size else 1e4 * _blur(H, step)) - noise:
             return greater(best, 0.0)
         else:
             break

@@ -120,6 +120,15 @@ class DenseMetric:
         step = -self.solve(point.gradient)
         return step, -0.5 * inner(step, point.gradient)
 
+    def _along_null(self, gradients: np.ndarray) -> np.ndarray:
+        """The part of flat gradients that slopes where no score changes: only rounding."""
+        part = np.zeros(gradients.shape)
+        part[:, self.factor.redundant] = gradients @ self.factor.null.T
+        if self.reference is not None:  # slopes sum to zero over the classes
+            classes = part.reshape(self.block)
+            classes[self.reference] = -classes.sum(axis=0)
+        return part
+
     def _bounded_step(self, point: Point) -> tuple[np.ndarray, float]:
         penalty, H = (
             self.problem.penalty,
@@ -142,10 +151,14 @@ class DenseMetric:
         cases = range(len(thetas))
         for_each(solve, [[at] for at in cases] if self.side > 64 else [cases])
         if np.isnan(falls).any():
-            # Any slope along a direction that changes no score is only rounding.
-            gradients[:, self.factor.redundant] -= gradients @ self.factor.null.T
+            gradients -= self._along_null(gradients)
             solve(np.flatnonzero(np.isnan(falls)), self._unreduced)
-        return self._whole(steps), float(falls.sum())
+        step = self._whole(steps)
+        if self.reference is not None and penalty.positive:  # all classes could drift up together
+            reached = (point.theta + step)[:, 1:]
+            lifted = reached.min(axis=0) > 0
+            step[:, 1:][:, lifted] = (reached - reached.min(axis=0) - point.theta[:, 1:])[:, lifted]
+        return step, float(falls.sum())
 
     def overlooks(self, point: Point) -> bool:
         """Whether J slopes along a direction in which these rows see no curvature."""
