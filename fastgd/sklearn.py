@@ -168,7 +168,7 @@ class LinearRegression(_Squares, linear_model.LinearRegression):
     @property
     def singular_(self) -> np.ndarray:
         """The singular values of the centred X."""
-        rank, root = self.rank_, self._root
+        rank, root = self.rank_, np.asarray(self._root)
         ones, rest = root[:, :1], root[:, 1:]
         centred = rest - ones @ (ones.T @ rest) / (ones**2).sum() if ones.any() else rest
         values = np.linalg.svd(centred, compute_uv=False)[:rank]

@@ -53,7 +53,7 @@ def test_wide_data_needs_no_hessian_of_its_features(loss, outputs, layout, inter
     theta = model.theta if intercept else np.insert(model.theta, 0, 0.0, axis=0)
     cost, gap = peers.cost_and_gap(data, theta)
     assert model.converged
-    close(model.cost, cost, 1e-7)
+    close(model.cost, cost, 1e-7, 1e-16)  # the reference's deviances cancel
     assert gap < 1e-10 * cost
     assert model.passes < 12 or layout == "sparse"
 

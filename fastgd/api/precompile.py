@@ -16,7 +16,7 @@ from fastgd.solvers.sgd import SGD
 
 LAYOUTS = ("rows", "columns", "sparse")
 #: Between them, fits of these shapes take every method.
-_SHAPES = ((400, 3), (200, 45), (1000, 210), (30, 300))
+_SHAPES = ((400, 3), (200, 45), (1000, 210), (30, 300), (60, 300))
 
 
 def _laid_out(X: np.ndarray, layout: str) -> Any:

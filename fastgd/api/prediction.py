@@ -91,7 +91,7 @@ def class_indices(scores: np.ndarray) -> np.ndarray:
         return np.asarray(scores.argmax(axis=1))
     # The first class with the top score has the highest of these ranks.
     ranks = (scores == scores.max(axis=1, keepdims=True)) * np.arange(
-        scores.shape[1], 0, -1, np.uint8
+        scores.shape[1], 0, -1, dtype=np.uint8
     )
     return np.asarray(scores.shape[1] - ranks.max(axis=1))
 

@@ -62,9 +62,9 @@ def fit_intercepts(y: Any, weights: Any, offset: Any, odds: bool, theta: Any) ->
 
 
 @kernel
-def small_labels(y: Any) -> int:
+def small_labels(y: Any) -> Any:
     """A bit for each whole number from 0 to 61 that is in y, and bit 62 for any other value."""
-    found = 0
+    found = np.int64(0)
     for row in range(y.size):
         label = np.int64(y[row] if 0.0 <= y[row] < 62.0 else 62.0)
         found |= 1 << (label if label == y[row] else 62)

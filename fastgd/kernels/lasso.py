@@ -16,7 +16,7 @@ import numpy as np
 
 from fastgd.kernels.block import dot
 from fastgd.kernels.cholesky import subtract_multiple
-from fastgd.kernels.scalars import greater, lesser, lesser
+from fastgd.kernels.scalars import greater, lesser
 from fastgd.kernels.triangular import backward, forward, plain_root
 from fastgd.runtime.jit import allocating, helper, kernel
 from fastgd.runtime.linking import apart
@@ -234,16 +234,18 @@ def _admit(model: Any, free: Any, count: int, start: Any, state: Any, least: flo
 
     Returns the new count, and any variable that stayed although the others can stand in for it.
     """
-    (H, _, gradient, l1, _), (theta, step, slope, signs, kinked) = model, state
-    R, pulls, moved = free[0], free[2], False
+    (H, root, gradient, l1, _), (theta, step, slope, signs, kinked) = model, state
+    R, pulls, moved, level = free[0], free[2], False, root.size > 0 and not dot(l1, l1)
     for j in range(theta.size):
         if not kinked[j] or signs[j] or _urge(model, j, slope[j]) < least:
             continue
         own = gradient[j] + dot(H[j], step) if moved else slope[j]
         if _urge(model, j, own) < least:
             continue
-        signs[j], moved = -1.0 if own > 0.0 else 1.0, True
         distinct = _append(model, free, count, j)
+        if level and not distinct:  # where no score changes, only l1 could make a slope
+            continue
+        signs[j], moved = -1.0 if own > 0.0 else 1.0, True
         explained = dot(free[3][0][:count], pulls)
         pulls[count] = (own + l1[j] * signs[j] - explained) / R[count, count]
         stand_in = 1.5 * R[count, count]

@@ -3,7 +3,7 @@
 It only answers where that is plainly safe: the Hessian is well conditioned, and the last step
 leaves every row its curvature. It gives up on anything else, which the general solver then takes.
 
-`rows` is (X, y, weights, offset), and `finishing` is (total weight, strengths, intercept).
+`problem` is ((X, y, weights, offset), shift, loss, (total weight, strengths, intercept)).
 `terms` is (2, outputs, rows): each row's curvature and, for softmax, its probabilities. It has no
 rows for the squared loss, whose curvature is constant and the same for all outputs.
 """

@@ -120,13 +120,13 @@ class DenseMetric:
         step = -self.solve(point.gradient)
         return step, -0.5 * inner(step, point.gradient)
 
-    def _along_null(self, gradients: np.ndarray) -> np.ndarray:
+    def _along_null(self, thetas: np.ndarray, gradients: np.ndarray) -> np.ndarray:
         """The part of flat gradients that slopes where no score changes: only rounding."""
         part = np.zeros(gradients.shape)
         part[:, self.factor.redundant] = gradients @ self.factor.null.T
         if self.reference is not None:  # slopes sum to zero over the classes
-            classes = part.reshape(self.block)
-            classes[self.reference] = -classes.sum(axis=0)
+            data = (gradients - part).reshape(self.block) - self.l2 * thetas.reshape(self.block)
+            part.reshape(self.block)[self.reference] += data.sum(axis=0)
         return part
 
     def _bounded_step(self, point: Point) -> tuple[np.ndarray, float]:
@@ -151,7 +151,7 @@ class DenseMetric:
         cases = range(len(thetas))
         for_each(solve, [[at] for at in cases] if self.side > 64 else [cases])
         if np.isnan(falls).any():
-            gradients -= self._along_null(gradients)
+            gradients -= self._along_null(thetas, gradients)
             solve(np.flatnonzero(np.isnan(falls)), self._unreduced)
         step = self._whole(steps)
         if self.reference is not None and penalty.positive:  # all classes could drift up together
@@ -170,10 +170,14 @@ class DenseMetric:
             gradient[self.reference] = 0.0
         return self.factor.overlooks(self._flat(gradient), point.cost)
 
+    def extent(self, theta: np.ndarray) -> float:
+        """The sum of the squares of theta, each in the scale of its own curvature."""
+        return float((self._flat(theta) ** 2 * self.curvature).sum())
+
     def rounding(self, theta: np.ndarray) -> float:
         """The gap in J that rounding theta and the scores may leave."""
         least = 0.0 if self.problem.loss.link == "identity" else self.curvature[0]
-        return (2 * EPSILON) ** 2 * float((self._flat(theta) ** 2 * self.curvature).sum() + least)
+        return (2 * EPSILON) ** 2 * (self.extent(theta) + float(least))
 
     def smallest(self, theta: np.ndarray) -> np.ndarray:
         """Of all thetas with the same scores, the one with the smallest coefficients."""

@@ -87,6 +87,11 @@ class Problem:
     def is_sparse(self) -> bool:
         return self.head is not None and self.head[0].X.is_sparse
 
+    def typical_cells(self) -> np.ndarray:
+        """A few typical rows, shifted: (rows, features)."""
+        assert self.head is not None
+        return np.asarray(self.head[0].X.dense(self.head[1]) - self.shifts)
+
     @property
     def shifts(self) -> np.ndarray:
         return read_only(np.zeros(self.size - 1)) if self.shift is None else self.shift

@@ -45,6 +45,7 @@ class RowSpace:
             self._scale *= (boost := _UNPENALISED / (typical or 1.0))
             self.products *= boost
         self._matrix = make_batch(self.products)
+        self._factors: list[Any] = []
         #: Each row's curvature, as `factor` last took it.
         self.metric = np.full((1, self.rows), np.inf)
 
@@ -80,15 +81,14 @@ class RowSpace:
 
     def factor(self, curvature: np.ndarray) -> None:
         diagonal = np.einsum("ii->i", self.products)
-        own, factors = diagonal.copy(), []
+        own, self._factors = diagonal.copy(), []
         for line in curvature:
             diagonal += 1 / line
             factor = self._factor(self.products)
-            factors.append(factor.inverse() if self.problem.loss.is_softmax else factor)
+            self._factors.append(factor.inverse() if self.problem.loss.is_softmax else factor)
             diagonal[:] = own
-        self._factors: list[Any] = factors
         if self.problem.loss.is_softmax:
-            self._coupling = self._factor(sum(self._factors))
+            self._coupling = self._factor(sum(self._factors[1:], self._factors[0]))
         self.metric, shape = curvature, (self.problem.outputs, self.rows)
         # How the amounts answer a unit change of each intercept.
         if self.problem.loss.is_softmax:

@@ -18,6 +18,8 @@ MAX_STEPS = 10_000
 _DIAGONAL_FIRST = 200
 #: L-BFGS is only worth a try on wide data if the alternative costs this many of its steps.
 _LEAST_BUDGET = 50
+#: It seldom takes fewer steps than this on any data.
+_FEWEST_STEPS = 20
 #: The relative gap to aim for, under each number of cells.
 _AIMS = ((5000, 1e-20), (50_000, 1e-16), (1e6, 1e-13), (math.inf, 1e-11))
 
@@ -51,21 +53,20 @@ def _suits_row_space(problem: Problem) -> bool:
     rows, penalty, squared = problem.source.size.rows, problem.penalty, problem.loss.is_squared
     if not (penalty.smooth and problem.size > max(64, rows if squared else rows / 2)):
         return False
-    alike = (
-        penalty.l2[1:].all() if penalty.has_l2 else squared and problem.size > max(256, 1.5 * rows)
-    )
+    underdetermined = squared and problem.size > max(256, 1.5 * rows)
+    alike = penalty.l2[1:].all() if penalty.has_l2 else underdetermined
     whole = problem.head is not None and problem.head[0].rows == rows
     return bool(alike and whole and _affords(problem, coupled_size(problem, rows) * rows))
 
 
-def _unevenly_scaled(problem: Problem) -> bool:
-    """Whether columns differ so in scale that no diagonal suits both the rows and the penalty."""
-    assert problem.head is not None
-    if problem.is_sparse:
-        return False
-    cells = problem.head[0].X.take(problem.head[1]) - problem.shifts
+def _diagonal_before_row_space(problem: Problem) -> bool:
+    dear = estimates.row_space_fit(problem) > _LEAST_BUDGET * estimates.diagonal_step(problem)
+    if not (dear and problem.penalty.has_l2) or problem.is_sparse:
+        return dear and problem.penalty.has_l2
+    # If the columns differ much in scale, no diagonal suits both the rows and the penalty.
+    cells = problem.typical_cells()
     strengths = np.sort(np.einsum("ij,ij->j", cells, cells) / problem.penalty.l2[1:]) + len(cells)
-    return bool(strengths[-len(strengths) // 10] > 1e3 * strengths[len(strengths) // 10])
+    return bool(strengths[-len(strengths) // 10] < 1e3 * strengths[len(strengths) // 10])
 
 
 def _diagonal_first(problem: Problem) -> bool:
@@ -95,24 +96,20 @@ def descend(problem: Problem, point: Point, tol: float | None) -> Steps:
 
     def by_diagonal(nanoseconds: float, even: bool = False) -> Steps:
         budget = nanoseconds / estimates.diagonal_step(problem)
-        if budget < 20:
+        if budget < _FEWEST_STEPS:
             return STALLED
         steps = quasi_newton(diagonal.landscape(problem, point, tol, even, final), last[0], budget)
         return (yield from _tracking(steps, last))
 
     if problem.penalty.smooth and (wide or _diagonal_first(problem)):
         stop = STALLED
-        if wide and problem.penalty.has_l2:
-            rival = estimates.row_space_fit(problem)
-            if rival > _LEAST_BUDGET * estimates.diagonal_step(problem) and not _unevenly_scaled(
-                problem
-            ):
-                stop = yield from by_diagonal(
-                    rival, problem.size > problem.source.size.rows and not problem.is_sparse
-                )
+        if wide and _diagonal_before_row_space(problem):
+            even = problem.size > problem.source.size.rows and not problem.is_sparse
+            stop = yield from by_diagonal(estimates.row_space_fit(problem), even)
         if wide and stop == STALLED:
             steps = row_space.descend(problem, last[0], plain_start(problem)[:, 0], tol or PROMISED)
             stop = yield from _tracking(steps, last)
+        # Of many optima, the diagonal would not find the smallest.
         if stop == STALLED and (problem.penalty.has_l2 or not (wide and affordable)):
             stop = yield from by_diagonal(estimates.dense_fit(problem) if affordable else math.inf)
         if stop == CONVERGED or not affordable or (final and stop != STALLED):
@@ -141,20 +138,15 @@ def _by_gram(problem: Problem) -> bool:
 
 def solve(problem: Problem, start: np.ndarray | None, tol: float | None) -> Steps:
     """`start` is a theta for the shifted columns."""
-    squared, sample = problem.loss.is_squared, problem.sample
+    sample, first = problem.sample, start
+    if start is None and problem.loss.is_squared:
+        first = np.zeros(problem.shape)
     if small.suits(problem):
-        first = (
-            start
-            if start is not None
-            else np.zeros(problem.shape)
-            if squared
-            else plain_start(problem)
-        )
-        if points := small.descend(problem, first, _tolerance(problem, tol, False)):
+        theta = plain_start(problem) if first is None else first
+        if points := small.descend(problem, theta, _tolerance(problem, tol, False)):
             yield from points
             return CONVERGED
     if _by_gram(problem):
-        first = np.zeros(problem.shape) if start is None else start
         return (yield from least_squares.solve(problem, first))
     if start is None and sample and sample.rows == problem.source.size.rows:
         start = optimum(problem.on(sample)).theta  # a short stream, now all in memory

@@ -170,19 +170,15 @@ class Guide:
 
     def chases_outlier(self, step: np.ndarray) -> bool:
         """Whether `step` is mostly along a column whose usual values it hardly feels."""
-        assert self.problem.head is not None
-        sizes = np.abs(step[:, self.metric.entries]).max(axis=0)
-        entry = int(
-            (sizes**2 * self.metric.curvature.reshape(self.metric.block).max(axis=0)).argmax()
-        )
-        if not entry:
+        metric = self.metric
+        moves = np.zeros(self.problem.size)
+        moves[metric.entries] = (
+            step[:, metric.entries] ** 2 * metric.curvature.reshape(metric.block)
+        ).max(axis=0)
+        if not (entry := int(moves.argmax())):
             return False
-        column, (batch, rows) = (
-            entry - 1 if self.columns is None else self.columns[entry - 1],
-            self.problem.head,
-        )
-        usual = np.abs(batch.X.dense(rows)[:, column] - self.problem.shifts[column])
-        return bool(sizes[entry] * (np.median(usual) or 1.0) < 1e-6)
+        usual = np.median(np.abs(self.problem.typical_cells()[:, entry - 1]))
+        return bool(np.abs(step[:, entry]).max() * (usual or 1.0) < 1e-6)
 
     def stepped(self, length: float) -> None:
         self.age, self.strikes = self.age + 1, self.strikes + (length < 0.1)

@@ -111,7 +111,9 @@ class _Descent:
         # A small gain proves nothing while a row that dominates the curvature is about to lose it.
         left, kept = guide.retention(point, step, gap / enough if enough else 0.0)
         if kept >= KEPT and gap <= left * enough:
-            self.safe_step = None if guide.sampled else step
+            # A long step that gains little runs between columns that all but agree.
+            short = not guide.sampled and guide.metric.extent(step) < 1e6 * gain
+            self.safe_step = step if short else None
             return CONVERGED if close else False
         if not vanished and left >= (0.02 if guide.dear else 0.5):
             guide.strikes += kept < KEPT  # another step may settle it

@@ -51,7 +51,8 @@ class Frame:
     @functools.cached_property
     def _plain(self) -> dict[str, Any]:
         """The columns that are plain NumPy numbers, found without a wrapper for each."""
-        native, columns = self._native, []
+        native = self._native
+        columns: Any = []
         if nw.dependencies.is_pandas_dataframe(native):
             # Two arrays of the same rows are in the same place only if neither had to be copied.
             head = native if native.size < 1024 and native.shape[1] < 64 else native.iloc[:1]
