@@ -99,6 +99,14 @@ def test_the_cache_survives_rivals_and_truncation(tmp_path):
     assert run_python(PREDICT, FASTGD_CACHE_DIR=str(tmp_path)) == "8.0"
 
 
+def test_a_kernel_that_calls_others_loads_them_or_compiles_them_again(tmp_path):
+    code = "import fastgd as fg; print(fg.fit([1, 2, 3, 4], [1, 0, 4, 6], 'poisson').cost)"
+    expected = run_python(code, FASTGD_CACHE_DIR=str(tmp_path))
+    next(tmp_path.glob("*/*.cost_sums-*")).unlink()
+    assert run_python(code, FASTGD_CACHE_DIR=str(tmp_path)) == expected
+    assert run_python(code, FASTGD_CACHE_DIR=str(tmp_path)) == expected
+
+
 def test_an_install_with_nowhere_to_write_and_an_edit_elsewhere(tmp_path):
     package = shutil.copytree(
         ROOT / "fastgd", tmp_path / "fastgd", ignore=shutil.ignore_patterns("__pycache__")

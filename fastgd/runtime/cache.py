@@ -68,7 +68,7 @@ class KernelCache(caching.NullCache):
         return None
 
     def save_overload(self, sig: Any, cres: Any) -> None:
-        payload = serialize.dumps(cres._reduce())
+        payload = serialize.dumps(cres._replace(reload_init=cres.library.needs)._reduce())
         name = self._file_name(sig, cres.codegen)
         for folder in folders():
             draft = folder / f"{name}.{uuid.uuid4().hex}"

@@ -22,6 +22,15 @@ class _NoEngine:
 
 
 class _Library(codegen.JITCodeLibrary):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        #: Functions that load the kernels which this code calls. The cache runs them first.
+        self.needs: list[Any] = []
+
+    def add_linking_library(self, library: Any) -> None:
+        super().add_linking_library(library)
+        self.needs += getattr(library, "needs", [])
+
     def _optimize_functions(self, module: Any) -> None:
         """Not one by one: the whole is optimised in the end."""
         module.data_layout = self._codegen._data_layout
@@ -85,8 +94,7 @@ def apart(kernel: Any) -> Any:
         symbol, result = publish()
 
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            # This runs before the caller is loaded from the cache.
-            context.active_code_library._reload_init.add(publish)
+            context.active_code_library.needs.append(publish)
             convention = context.call_conv
             function = cgutils.get_or_insert_function(
                 builder.module, convention.get_function_type(result, kinds), symbol
