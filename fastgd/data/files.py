@@ -110,7 +110,9 @@ class Files:
         for path in self._paths:
             with self._opened(path) as file:
                 tables: Iterator[Any]
-                if rows:
+                if not file.num_row_groups:  # which older versions of PyArrow refuse to read
+                    tables = iter([self.prototype.select(columns)])
+                elif rows:
                     batches = file.iter_batches(rows, columns=columns, use_threads=threads)
                     tables = (arrow.Table.from_batches([batch]) for batch in batches)
                 else:

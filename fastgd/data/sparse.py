@@ -63,7 +63,8 @@ class SparseMatrix(Matrix):
         zeros = np.repeat(np.arange(rows), len(gappy)), np.tile(gappy, rows)
         places = tuple(np.concatenate(pair) for pair in zip(cells.coords, zeros, strict=True))
         values = np.concatenate([cells.data, np.zeros(len(zeros[0]))])
-        return SparseMatrix(type(self.csr)((values, places), shape=self.shape))
+        # `tocsr` adds up repeated cells, which the CSR constructor of SciPy 1.13.0 does not.
+        return SparseMatrix(type(cells)((values, places), shape=self.shape).tocsr())
 
     def _spans(self) -> list[tuple[int, int]]:
         return split_rows(self.shape[0], self.row_bytes, self.shape[1] * 64)
