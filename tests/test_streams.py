@@ -204,7 +204,7 @@ def test_parquet_files_whose_columns_differ(tmp_path, monkeypatch, streamed):
     monkeypatch.setattr(files, "_KEPT_BYTES", 0 if streamed else 1 << 20)
     table = TABLE.assign(age=np.arange(len(TABLE)) % 7.0).sample(frac=1, random_state=0)
     table[:100].astype({"age": int}).to_parquet(tmp_path / "a.parquet")  # with its row labels
-    table[100:].to_parquet(tmp_path / "b.parquet", row_group_size=30)
+    table[100:].rename(columns=str.upper).to_parquet(tmp_path / "b.parquet", row_group_size=30)
     table[:9].drop(columns="age").to_parquet(tmp_path / "c.parquet")
     model = fg.fit(tmp_path / "*.parquet", "price", missing="drop")
     same_fit(model, fg.fit(table, "price"))

@@ -95,13 +95,8 @@ class Batch:
         if self.y is not None:  # kernels widen a float32 y themselves, where X makes that usual
             narrow = self.y.dtype == np.float32 and self.X.row_bytes == 4 * self.X.shape[1]
             dtype, flags = np.float32 if narrow else np.float64, self.y.flags
-            if (
-                any_order
-                and self.y.ndim == 2
-                and self.y.dtype == dtype
-                and flags.c_contiguous
-                and flags.aligned
-            ):
+            readable = self.y.dtype == dtype and flags.c_contiguous and flags.aligned
+            if any_order and readable and self.y.ndim == 2:
                 y = read_only(self.y[start:stop].T)
             else:
                 y = floats(self.y, start, stop, dtype).reshape(self.targets, -1)

@@ -27,9 +27,8 @@ _SPACED_NUMBERS = re.compile(r"\s*([-+]?[\d.:]+\s+){3}")
 
 def batch_rows(columns: int) -> int:
     """Each column of a batch costs some microseconds, so a wide table's batches are larger."""
-    return max(
-        2048, min(max(_BATCH_CELLS // columns, 1 << 15), 4 * _BATCH_CELLS // columns, 1 << 19)
-    )
+    rows = min(max(_BATCH_CELLS // columns, 1 << 15), 4 * _BATCH_CELLS // columns)
+    return max(2048, min(rows, 1 << 19))
 
 
 def _quoted(name: str) -> str:

@@ -13,7 +13,7 @@ from typing import Any
 from fastgd.data.csv import CSV_OPTIONS, batch_rows, csv_to_parquet
 from fastgd.data.source import Chunk, Memory, Source
 from fastgd.data.stream import Stream
-from fastgd.data.tables.schema import Names, refuse_duplicates
+from fastgd.data.tables.schema import Names, common_spellings, refuse_duplicates
 from fastgd.errors import import_extra
 from fastgd.runtime.threads import thread_count
 
@@ -62,7 +62,10 @@ class Files:
             raise TypeError(f"{next(iter(stated))}= is for CSV files only")
         #: A single file's footer, which takes as long to parse as a small file's rows.
         self._footer = None
-        self._paths, schemas, self._rows, self._bytes = [], [], 0, 0
+        #: Each Parquet file, with its own spelling of each column's name.
+        self._files: list[tuple[str, dict[str, str]]] = []
+        spellings: dict[str, str] = {}
+        schemas, self._rows, self._bytes = [], 0, 0
         for path in paths:
             if not _is_parquet(path):
                 folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="fastgd-"))
@@ -73,8 +76,13 @@ class Files:
                 self._bytes += sum(group.total_byte_size for group in groups)
                 self._rows += file.metadata.num_rows
                 self._footer = file.metadata if len(paths) == 1 else None
-            refuse_duplicates(schemas[-1].names)
-            self._paths.append(path)
+            refuse_duplicates(own := schemas[-1].names)
+            common = common_spellings(own, spellings) if len(paths) > 1 else own
+            if common != own:
+                schemas[-1] = self._arrow.schema(
+                    map(self._arrow.Field.with_name, schemas[-1], common)
+                )
+            self._files.append((path, dict(zip(common, own, strict=True))))
         self._schema = self._common(schemas)
         #: No rows, but every column with its type.
         self.prototype = self._arrow.Table.from_batches([], self._schema)
@@ -93,12 +101,12 @@ class Files:
         return schema
 
     @contextlib.contextmanager
-    def _opened(self, path: str) -> Iterator[Any]:
+    def _opened(self, path: str, footer: Any = None) -> Iterator[Any]:
         """With a buffer, memory does not depend on the size of the file's row groups."""
         try:
             buffer = 1 << 16 if os.path.getsize(path) > _KEPT_BYTES else 0
             with self._parquet.ParquetFile(
-                path, metadata=self._footer, buffer_size=buffer, pre_buffer=False
+                path, metadata=footer, buffer_size=buffer, pre_buffer=False
             ) as file:
                 yield file
         except (self._arrow.ArrowException, OSError) as error:
@@ -107,20 +115,22 @@ class Files:
     def _tables(self, columns: list[str], rows: int | None) -> Iterator[Any]:
         """`rows` at a time, or whole files. A column that a file lacks has missing cells."""
         arrow, threads = self._arrow, thread_count() > 1 and self._bytes > _SMALL_BYTES
-        for path in self._paths:
-            with self._opened(path) as file:
+        for path, spelling in self._files:
+            own = {spelling[name]: name for name in columns if name in spelling}
+            with self._opened(path, None if rows else self._footer) as file:
                 tables: Iterator[Any]
                 if not file.num_row_groups:  # which older versions of PyArrow refuse to read
-                    tables = iter([self.prototype.select(columns)])
-                elif rows:
-                    batches = file.iter_batches(rows, columns=columns, use_threads=threads)
+                    yield self.prototype.select(columns)
+                    continue
+                if rows:
+                    batches = file.iter_batches(rows, columns=list(own), use_threads=threads)
                     tables = (arrow.Table.from_batches([batch]) for batch in batches)
                 else:
-                    tables = iter([file.read(columns, use_threads=threads)])
+                    tables = iter([file.read(list(own), use_threads=threads)])
                 for table in tables:
-                    if len(self._paths) > 1:
-                        common = self.prototype.select(columns)
-                        table = arrow.concat_tables([common, table], promote_options="permissive")
+                    if len(self._files) > 1:
+                        both = self.prototype.select(columns), table.rename_columns(own)
+                        table = arrow.concat_tables(both, promote_options="permissive")
                     yield table
 
     def _chunks(self, columns: list[str]) -> Iterator[Chunk]:

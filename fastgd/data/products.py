@@ -95,32 +95,23 @@ def gram_matrix(batch: Batch, dtype: Any = np.float64) -> np.ndarray:
 def row_products(X: Matrix, shift: Any, weights: Any) -> np.ndarray:
     """(X - shift) @ diag(weights) @ (X - shift).T, for one weight or one for each column."""
     (rows, columns), cells = X.shape, X.take(slice(None))
-    same = np.ptp(weights) == 0
+    uneven = weights if np.ptp(weights) else None
+
+    def task(bounds: tuple[int, int]) -> np.ndarray:
+        part = cells[:, bounds[0] : bounds[1]]
+        if shift is not None:
+            part = np.subtract(part, shift[bounds[0] : bounds[1]], dtype=float)
+        return upper_gram(storage_of(part.T), None, floats(uneven, *bounds), ones=False)
+
     if X.is_sparse:
         cells = cells.astype(float)
         cells.data -= 0.0 if shift is None else shift[cells.indices]
-        products = gram_matrix(
-            Batch(SparseMatrix(cells.T.tocsr()), None, None if same else weights, None, 0.0)
-        )
+        products = gram_matrix(Batch(SparseMatrix(cells.T.tocsr()), None, uneven, None, 0.0))
     else:
-
-        def task(bounds: tuple[int, int]) -> np.ndarray:
-            own = slice(*bounds)
-            part = (
-                cells[:, own]
-                if shift is None
-                else np.subtract(cells[:, own], shift[own], dtype=float)
-            )
-            return upper_gram(
-                storage_of(part.T), None, NOTHING if same else floats(weights, *bounds), ones=False
-            )
-
-        effort = gram_effort(rows)
-        ranges = split_rows(
-            columns, 8 * rows * effort.slowness, 8 * effort.result, int(effort.slowness) << 20
-        )
+        slowness, _, result, _ = gram_effort(rows)
+        ranges = split_rows(columns, 8 * rows * slowness, 8 * result, int(slowness) << 20)
         products = gram.mirrored(fold(task, ranges, add_sums), rows, False)
-    products *= np.max(weights) if same else 1.0
+    products *= np.max(weights) if uneven is None else 1.0
     return products
 
 

@@ -34,14 +34,8 @@ class Frame:
         arrow = nw.dependencies.get_pyarrow()
         if arrow and isinstance(native, arrow.RecordBatch):
             native = arrow.Table.from_batches([native])
-        is_arrow = arrow and isinstance(native, arrow.Table)
-        self.names = Names(
-            native.column_names
-            if is_arrow
-            else native.columns.to_numpy()
-            if nw.dependencies.is_pandas_dataframe(native)
-            else native.columns
-        )
+        names = native.column_names if arrow and isinstance(native, arrow.Table) else native.columns
+        self.names = Names(names.tolist() if hasattr(names, "tolist") else names)
         self._native, self.rows = native, native.shape[0]
 
     @functools.cached_property
@@ -60,6 +54,8 @@ class Frame:
             columns = native.to_numpy().T if whole else [own.values for _, own in native.items()]
         elif hasattr(native, "num_columns"):
             columns = list(map(_arrow_numbers, native.columns))
+        elif nw.dependencies.is_polars_dataframe(native):
+            columns = list(map(_polars_floats, native.get_columns()))
         pairs = zip(self.names.all, columns, strict=False)
         return {
             name: own
@@ -120,6 +116,11 @@ def _arrow_numbers(column: Any) -> np.ndarray | Pieces | None:
         return None
     pieces = [chunk.to_numpy() for chunk in column.chunks if len(chunk)]
     return Pieces(pieces) if len(pieces) > 1 else pieces[0] if pieces else np.empty(0)
+
+
+def _polars_floats(column: Any) -> np.ndarray | None:
+    plain = column.dtype.is_float() and column.n_chunks() == 1 and not column.null_count()
+    return column.to_numpy() if plain else None
 
 
 def _numeric_array(series: Any) -> np.ndarray:

@@ -59,6 +59,13 @@ def _loose(name: str) -> str:
     return name.strip().casefold()
 
 
+def common_spellings(names: list[str], seen: dict[str, str]) -> list[str]:
+    """`names` as earlier tables spelt them, but for case and padding. `seen` remembers."""
+    if len(set(map(_loose, names))) < len(names):  # this table tells such names apart
+        return names
+    return [seen.setdefault(_loose(name), name) for name in names]
+
+
 class Names:
     """A table's column names, looked up exactly, or else without regard to case and padding."""
 
