@@ -31,6 +31,14 @@ _INTERFACES = {
 _ESTIMATORS = ("squared", "logistic", "poisson", "gamma", "tweedie")
 
 
+#: A fit that takes longer than this is listed as unfinished, since a race would repeat it.
+_LONGEST_SECONDS = 60
+
+
+class Unfinished(Exception):
+    pass
+
+
 def draw(seed, most_cells):
     """A problem that has one optimum, and an interface that can take it."""
     spec = problems.draw(seed, (100, 50_000_000), (1, 20_000), most_cells)
@@ -133,7 +141,9 @@ def _on_dask(data, stack):
 def contest(spec, interface, stack):
     import pandas as pd
 
-    data = problems.make(spec)
+    data, deadline = problems.make(spec), time.monotonic() + _LONGEST_SECONDS
+    if data.fit(callback=lambda _: time.monotonic() > deadline).status == "callback":
+        raise Unfinished
     if interface == "predict":
         return _predicting(data)
     if interface == "dask":
@@ -155,6 +165,17 @@ def contest(spec, interface, stack):
     return fit_contest(data, ours, rivals)
 
 
+def race(spec, interface, patience):
+    with contextlib.ExitStack() as stack, warnings.catch_warnings():
+        warnings.simplefilter("ignore", fg.ConvergenceWarning)
+        try:
+            own = contest(spec, interface, stack)
+        except Unfinished:
+            return {"seconds": None, "peer": None, "ratio": None}
+        own.patience, own.peak_bytes = patience, int  # memory is not measured
+        return harness.run(own, rounds=3)
+
+
 def _row(spec, interface, result):
     cells = spec.rows * (
         min(spec.stored, spec.features) * 1.5 if spec.layout == "sparse" else spec.features
@@ -174,15 +195,16 @@ def markdown(rows, seed):
             row["problem"],
             row["interface"],
             f"{row['mb']:.3g}",
-            report.duration(row["seconds"]),
-            row["peer"] or "none reached the optimum in time",
+            report.duration(row["seconds"]) or f"unfinished after {_LONGEST_SECONDS} s",
+            row["peer"] or ("none reached the optimum in time" if row["seconds"] else "not raced"),
             f"{row['ratio']:.2f}×" if row["ratio"] else "",
         ]
         for row in [*raced, *(row for row in rows if not row["ratio"])]
     ]
     return (
         f"# Sweep, seed {seed}\n\n{report.describe(machine.describe() | machine.limits())}\n\n"
-        f"Of {len(rows)} problems, {len(raced)} had an accurate peer. The geometric mean is "
+        f"Of {len(rows)} problems, fastgd left {sum(not row['seconds'] for row in rows)} "
+        f"unfinished, and {len(raced)} had an accurate peer. Their geometric mean is "
         f"{statistics.geometric_mean(row['ratio'] for row in raced):.1f}×; "
         f"{sum(row['ratio'] < 1 for row in raced)} are below 1×; and "
         f"{sum(row['ratio'] < 2 for row in large)} of the {len(large)} "
@@ -203,11 +225,7 @@ def main():
     arguments, rows = parser.parse_args(), []
     for index in range(arguments.count):
         spec, interface = draw(1000 * arguments.seed + index, arguments.most_cells)
-        with contextlib.ExitStack() as stack, warnings.catch_warnings():
-            warnings.simplefilter("ignore", fg.ConvergenceWarning)
-            race = contest(spec, interface, stack)
-            race.patience, race.peak_bytes = arguments.patience, int  # memory is not measured
-            rows.append(_row(spec, interface, result := harness.run(race, rounds=3)))
+        rows.append(_row(spec, interface, result := race(spec, interface, arguments.patience)))
         print(
             f"{index + 1}. {rows[-1]['problem']}, {interface}: "
             f"{report.duration(result['seconds'])}, {result['ratio'] or 0:.2f}× {result['peer']}",
