@@ -19,7 +19,23 @@ needs_long_double = pytest.mark.skipif(
 @needs_long_double
 @pytest.mark.parametrize(
     "seed",
-    [*range(150), 311, 917, 1719, 3102, 5865, 11185, 11191, 12051, 14983, 17957, 27247],
+    [
+        *range(150),
+        311,
+        917,
+        1719,
+        3102,
+        5865,
+        11185,
+        11191,
+        12051,
+        14983,
+        17957,
+        27247,
+        71488,
+        71506,
+        73342,
+    ],
 )
 def test_hostile_draws(seed):
     assert hostile.check(seed)[1] is None

@@ -164,6 +164,16 @@ def _measure(model: Any, start: Any, theta: Any, step: Any, slope: Any) -> float
 
 
 @helper
+def _discount(H: Any, free: Any, count: int, slope: Any) -> None:
+    """Clear the pulls, and change the slopes as the step would that is below theta's digits."""
+    R, members, pulls, _ = free
+    backward(R, pulls[:count])
+    for t in range(count):
+        subtract_multiple(slope, pulls[t], H[members[t]])
+        pulls[t] = 0.0
+
+
+@helper
 def _blur(H: Any, step: Any) -> float:
     """What H's own rounding can add to a step's fall."""
     total = 0.0
@@ -278,6 +288,9 @@ def lasso_step(
         for t in range(count):
             pulls[t] = slope[members[t]] + l1[members[t]] * signs[members[t]]
         forward(R, pulls[:count])
+        exact = settled and dot(pulls[:count], pulls) <= 1e-8 * abs(fall) + noise
+        if exact:
+            _discount(H, free, count, slope)
         for j in range(size if settled else 0):
             if fall >= best - 1e-12 * abs(best):
                 out[j] = step[j]
@@ -288,7 +301,7 @@ def lasso_step(
         if idle > 3:
             break
         # What rounding left of the last solve is solved for again.
-        if not settled or dot(pulls[:count], pulls) > 1e-8 * abs(fall) + noise:
+        if not exact:
             count, settled = _settle(free, count, theta, signs), True
         elif most:
             count, stray = _admit(model, free, count, start, state, 0.4 * most)

@@ -80,6 +80,11 @@ class Guide:
         return self.share < 1 - 1e-12
 
     @property
+    def rank(self) -> int:
+        """How many directions have curvature; with l1 or bounds, this is not worked out."""
+        return len(self.metric.factor.order) if self.problem.penalty.smooth else 0
+
+    @property
     def dear(self) -> bool:
         """Whether a Hessian costs many passes."""
         return self.sampled or coupled_size(self.problem) > 128

@@ -63,6 +63,7 @@ class _Descent:
         self.separation = separation_scale(self.problem, point.cost)
         self.last_gain, self.rounding = math.inf, 0.0
         self.damped_at: Point | None = None
+        self.start, self.first_rank = point.theta, guide.rank
         #: The step that the proof of convergence found safe for every row.
         self.safe_step: np.ndarray | None = None
         #: For how many steps in a row the gain has not halved, and has fallen as on a tail.
@@ -111,6 +112,9 @@ class _Descent:
         # A small gain proves nothing while a row that dominates the curvature is about to lose it.
         left, kept = guide.retention(point, step, gap / enough if enough else 0.0)
         if kept >= KEPT and gap <= left * enough:
+            faded = guide.rank < self.first_rank and point.cost < 1e-8 * self.separation
+            if faded:  # rows ran so far along a direction that it has no curvature left
+                return Stop("separation", point.theta - self.start)
             # A long step that gains little runs between columns that all but agree.
             short = not guide.sampled and guide.metric.extent(step) < 1e6 * gain
             self.safe_step = step if short else None
@@ -121,8 +125,11 @@ class _Descent:
                 return False
         if guide.distrust(point):
             return True
-        if self.separation and not stuck and gap > 1e-24 and guide.chases_outlier(step):
-            return False  # the other rows push back, but only once it has next to no loss
+        # Other rows may yet push back, once these have next to no loss.
+        pursuing = self.separation and not stuck and gap > 1e-24
+        visible = 100 * INVISIBLE * point.cost < gap < 1e-6 * point.cost
+        if pursuing and (visible or guide.chases_outlier(step)):
+            return False
         return Stop("separation", step) if self.separation else CONVERGED
 
     def run(self) -> Steps:
