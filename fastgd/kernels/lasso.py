@@ -164,13 +164,16 @@ def _measure(model: Any, start: Any, theta: Any, step: Any, slope: Any) -> float
 
 
 @helper
-def _discount(H: Any, free: Any, count: int, slope: Any) -> None:
-    """Clear the pulls, and change the slopes as the step would that is below theta's digits."""
-    R, members, pulls, _ = free
+def _polish(H: Any, free: Any, count: int, start: Any, state: Any) -> None:
+    """Take what is left of the last solve. The slopes feel all of it, even below theta's digits."""
+    (R, members, pulls, _), (theta, step, slope, signs, _) = free, state
     backward(R, pulls[:count])
     for t in range(count):
-        subtract_multiple(slope, pulls[t], H[members[t]])
-        pulls[t] = 0.0
+        j = members[t]
+        subtract_multiple(slope, pulls[t], H[j])
+        if signs[j] * (theta[j] - pulls[t]) >= 0.0:
+            theta[j] -= pulls[t]
+        step[j], pulls[t] = theta[j] - start[j], 0.0
 
 
 @helper
@@ -290,7 +293,7 @@ def lasso_step(
         forward(R, pulls[:count])
         exact = settled and dot(pulls[:count], pulls) <= 1e-8 * abs(fall) + noise
         if exact:
-            _discount(H, free, count, slope)
+            _polish(H, free, count, start, state)
         for j in range(size if settled else 0):
             if fall >= best - 1e-12 * abs(best):
                 out[j] = step[j]
