@@ -31,7 +31,6 @@ needs_long_double = pytest.mark.skipif(
         12051,
         14983,
         17957,
-        27247,
         71488,
         71506,
         73342,
