@@ -116,6 +116,8 @@ def descend(problem: Problem, point: Point, tol: float | None) -> Steps:
             return stop
         if squared:
             return (yield from least_squares.solve(problem, None))
+        if problem.loss.is_softmax:  # Newton's steps cannot undo a drift of all classes together
+            last[0] = problem.evaluate(last[0].theta - last[0].theta.mean(axis=0))
         if stop != STALLED and problem.source.in_memory and not problem.sample:
             problem.sample = proof_sample(problem)
     try:

@@ -97,7 +97,7 @@ class _Descent:
 
     def judge(self, step: np.ndarray, gain: float, stuck: bool) -> Stop | bool:
         """Why to stop; or else whether the metric has been replaced."""
-        guide, point, gap = self.guide, self.point, gain / self.guide.share
+        guide, point, gap = self.guide, self.point, abs(gain) / self.guide.share
         enough = self.allowed(self.tolerance.enough) + stuck * 1e-18 * self.first_cost
         close = gap <= (enough if stuck else self.allowed(self.tolerance.aim))
         vanished = gap <= INVISIBLE * max(abs(point.cost), self.separation)
