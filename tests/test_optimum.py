@@ -34,6 +34,8 @@ needs_long_double = pytest.mark.skipif(
         71488,
         71506,
         73342,
+        80431,
+        82171,
     ],
 )
 def test_hostile_draws(seed):

@@ -97,7 +97,9 @@ class _Descent:
 
     def judge(self, step: np.ndarray, gain: float, stuck: bool) -> Stop | bool:
         """Why to stop; or else whether the metric has been replaced."""
-        guide, point, gap = self.guide, self.point, abs(gain) / self.guide.share
+        # A negative gain is no proof. Only where rows run away is it their gradient's rounding.
+        guide, point = self.guide, self.point
+        gap = (gain if self.separation else abs(gain)) / guide.share
         enough = self.allowed(self.tolerance.enough) + stuck * 1e-18 * self.first_cost
         close = gap <= (enough if stuck else self.allowed(self.tolerance.aim))
         vanished = gap <= INVISIBLE * max(abs(point.cost), self.separation)
