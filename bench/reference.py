@@ -123,15 +123,15 @@ class Reference:
                     return moved, reached
         return None
 
-    def least_cost(self, theta):
-        """The lowest cost that can be found from `theta`."""
+    def optimum(self, theta):
+        """The best theta that can be found from `theta`."""
         cost, idle = self.cost(theta), 0
         for _ in range(60):
             if idle >= 4 or not (better := self._improve(theta, cost)):
                 break
             idle = idle + 1 if cost - better[1] < 1e-16 * cost else 0
             theta, cost = better
-        return cost
+        return theta
 
     def separable(self):
         """Whether some direction raises no row's loss and lowers at least one for ever."""
@@ -171,12 +171,9 @@ def fault(data, model):
     coef = model.coef.reshape(len(model.coef), -1)
     theta = np.vstack([model.centred_intercept, coef]).astype(Long)
     with np.errstate(all="ignore"):
-        cost, least, floor = (
-            reference.cost(theta),
-            reference.least_cost(theta),
-            reference.rounding(theta),
-        )
-    noise = np.sqrt(2 * abs(cost) * floor)
+        best = reference.optimum(theta)
+        cost, least, floor = reference.cost(theta), reference.cost(best), reference.rounding(best)
+        noise = np.sqrt(2 * abs(cost) * max(floor, reference.rounding(theta)))
     if data.spec.loss in ("poisson", "gamma", "tweedie"):  # as `terms` writes them, these cancel
         floor += 10 * np.finfo(Long).eps * (reference.w @ (1 + reference.y)).sum()
     if not abs(model.cost - cost) <= 1e-9 * cost + noise + floor:

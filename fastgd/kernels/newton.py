@@ -109,7 +109,7 @@ def _step(metric: Any, bounds: Any, theta: Any, gradient: Any, step: Any) -> flo
     else:
         for at in range(0, theta.size, side):
             own = theta[at : at + side]
-            gain += _lasso_step(H, H[:0], own, gradient[at:], bounds[0], bounds[1], step[at:])
+            gain += _lasso_step(H, own, gradient[at:], bounds[0], bounds[1], step[at:])
     return gain
 
 

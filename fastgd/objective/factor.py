@@ -85,10 +85,11 @@ class Factor:
         diagonal = H.diagonal()
         self.varies = diagonal > 0
         self.diagonal = scale = np.where(self.varies, diagonal, 1.0)
-        self._rounding = 4 * EPSILON * (np.sqrt(np.abs(diagonal)) if sizes is None else sizes)
+        #: How far rounding the data alone could move each column of the root.
+        self.rounding = 4 * EPSILON * (np.sqrt(np.abs(diagonal)) if sizes is None else sizes)
         least = _TRUSTED
         if sizes is not None:  # far off centre, a column's own rounding may be all that is left
-            least = min(max(least, 16 * ((self._rounding**2 / scale) * self.varies).max()), 1e-4)
+            least = min(max(least, 16 * ((self.rounding**2 / scale) * self.varies).max()), 1e-4)
         self._plain = self._unpivoted(H, 10 * least) if len(H) >= _PLAIN_SIZE else None
         if self._plain:
             self.order = np.flatnonzero(self.varies)
@@ -101,8 +102,8 @@ class Factor:
             self.weakest = 1.0 if last is None else float(self.root[-1, last] ** 2 / scale[last])
         #: About the relative error of a solution.
         self.error = 64 * EPSILON / self.weakest
-        #: Directions that change no score, one in each row, and the variable that each moves by 1.
-        self.null, self.redundant = np.empty((0, len(H))), np.empty(0, np.intp)
+        #: Directions that change no score, one in each row.
+        self.null = np.empty((0, len(H)))
         self.doubtful = len(self.order) < np.count_nonzero(self.varies)
         if self.doubtful and probe:
             self._resolve(H, probe)
@@ -122,9 +123,18 @@ class Factor:
             return self._plain.solve(right * self.varies)
         return np.asarray(substitute(self.root, self.order, np.ascontiguousarray(right)))
 
+    def residuals(self, gradients: np.ndarray) -> np.ndarray:
+        """For each row g of `gradients`, the r for which r @ root is g, but for rounding."""
+        from scipy.linalg import solve_triangular
+
+        if not len(self.order):
+            return np.empty((len(gradients), 0))
+        pivots, right = self.root[:, self.order], gradients[:, self.order]
+        return np.asarray(solve_triangular(pivots, right.T, trans="T", check_finite=False).T)
+
     def _noise(self, directions: np.ndarray) -> np.ndarray:
         """The curvature that rounding the data alone would give each direction."""
-        return np.asarray((np.abs(directions) @ self._rounding) ** 2)
+        return np.asarray((np.abs(directions) @ self.rounding) ** 2)
 
     def _resolve(self, H: np.ndarray, probe: Probe) -> None:
         rest = np.setdiff1d(np.flatnonzero(self.varies), self.order)
@@ -153,7 +163,7 @@ class Factor:
             V, rest = V[others] - substitute(root, order, own[others]) @ V, rest[others]
             if (doubt[others] <= noise[others]).all():
                 break
-        self.null, self.redundant = V, rest
+        self.null = V
 
     def overlooks(self, gradient: np.ndarray, cost: float) -> bool:
         """Whether J slopes, beyond rounding, along a direction that has no curvature here."""

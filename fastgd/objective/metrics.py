@@ -5,10 +5,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from fastgd.data.batch import make_batch
-from fastgd.data.products import gram_matrix
 from fastgd.kernels.directions import centred_step
 from fastgd.kernels.lasso import lasso_step
+from fastgd.kernels.lasso_root import lasso_root_step
 from fastgd.objective.factor import EPSILON, Factor
 from fastgd.objective.problem import Point, Problem
 from fastgd.objective.vectors import inner
@@ -100,19 +99,6 @@ class DenseMetric:
         solved = self.factor.solve(np.eye(self.side)).reshape(self.side, *self.block)
         return np.ascontiguousarray(self._centred(solved).reshape(self.side, -1).T)
 
-    @functools.cached_property
-    def _unreduced(self) -> tuple[np.ndarray, np.ndarray]:
-        """The root's square and the root, for all classes, since l1 tells them apart."""
-        root = self.factor.root
-        if self.reference is not None:
-            outputs, size = self.block
-            parts = root.reshape(-1, outputs, size).copy()
-            parts[:, self.reference, 1:] = -parts[:, :, 1:].sum(axis=1)
-            shared = np.diag(np.sqrt(self.l2 / outputs))[self.l2 > 0]
-            root = np.vstack([parts.reshape(len(root), -1), np.tile(shared, outputs)])
-        square = gram_matrix(make_batch(root)) if len(root) else np.zeros((self.side,) * 2)
-        return square, np.ascontiguousarray(root)
-
     def step(self, point: Point) -> tuple[np.ndarray, float]:
         """The step to the minimum of J's quadratic model, and by how much that model falls."""
         if not self.problem.penalty.smooth:
@@ -120,39 +106,46 @@ class DenseMetric:
         step = -self.solve(point.gradient)
         return step, -0.5 * inner(step, point.gradient)
 
-    def _along_null(self, thetas: np.ndarray, gradients: np.ndarray) -> np.ndarray:
-        """The part of flat gradients that slopes where no score changes: only rounding."""
-        part = np.zeros(gradients.shape)
-        part[:, self.factor.redundant] = gradients @ self.factor.null.T
-        if self.reference is not None:  # slopes sum to zero over the classes
-            data = (gradients - part).reshape(self.block) - self.l2 * thetas.reshape(self.block)
-            part.reshape(self.block)[self.reference] += data.sum(axis=0)
-        return part
+    def _reduced_gradient(self, point: Point) -> np.ndarray:
+        """Flat, and for softmax by each class's distance from the reference."""
+        if self.reference is None:
+            return self._flat(point.gradient)
+        gradient = point.gradient - self.problem.penalty.l2 * point.theta.mean(axis=0)
+        gradient[self.reference] = 0.0
+        return self._flat(gradient)
+
+    def _as_least_squares(self, point: Point) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The model's root as columns, their rounding errors, and each problem's residual."""
+        root, blurs = self.factor.root, 2 * self.factor.rounding
+        residuals = self.factor.residuals(self._reduced_gradient(point))
+        if self.reference is not None:  # l1 tells the classes apart, so the reference moves too
+            outputs, size = self.block
+            parts, blurs = root.reshape(-1, outputs, size).copy(), blurs.reshape(self.block)
+            parts[:, self.reference, 1:] = -parts[:, :, 1:].sum(axis=1)
+            blurs[self.reference] = blurs.sum(axis=0)
+            shared = np.tile(np.diag(np.sqrt(self.l2 / outputs))[self.l2 > 0], outputs)
+            root = np.vstack([parts.reshape(len(root), -1), shared])
+            residuals = np.hstack([residuals, self._flat(point.theta) @ shared.T])
+        return np.array(root.T, order="C"), blurs.ravel(), np.array(residuals, order="C")
 
     def _bounded_step(self, point: Point) -> tuple[np.ndarray, float]:
-        penalty, H = (
-            self.problem.penalty,
-            np.ascontiguousarray(self._hessian).reshape(self.side, -1),
-        )
-        bounds = [
-            np.concatenate([v[self.entries]] * self.block[0]) for v in (penalty.l1, penalty.lower)
-        ]
+        penalty, H = self.problem.penalty, np.ascontiguousarray(self._hessian)
+        H, bounds = H.reshape(self.side, -1), penalty.bounds(self.block[0], self.entries)
         thetas, gradients = (
             np.array(self._flat(v), order="C") for v in (point.theta, point.gradient)
         )
         steps, falls = np.zeros(thetas.shape), np.empty(len(thetas))
 
-        def solve(
-            cases: Iterable[int], matrices: tuple[np.ndarray, np.ndarray] = (H, H[:0])
-        ) -> None:
+        def solve(cases: Iterable[int]) -> None:
             for at in cases:
-                falls[at] = lasso_step(*matrices, thetas[at], gradients[at], *bounds, steps[at])
+                falls[at] = lasso_step(H, thetas[at], gradients[at], *bounds, steps[at])
 
         cases = range(len(thetas))
         for_each(solve, [[at] for at in cases] if self.side > 64 else [cases])
-        if np.isnan(falls).any():
-            gradients -= self._along_null(thetas, gradients)
-            solve(np.flatnonzero(np.isnan(falls)), self._unreduced)
+        if len(doubtful := np.flatnonzero(np.isnan(falls))):
+            *root, residuals = self._as_least_squares(point)
+            for at in doubtful:
+                falls[at] = lasso_root_step(*root, residuals[at], thetas[at], *bounds, steps[at])
         step = self._whole(steps)
         if self.reference is not None and penalty.positive:  # all classes could drift up together
             reached = (point.theta + step)[:, 1:]
@@ -162,22 +155,16 @@ class DenseMetric:
 
     def overlooks(self, point: Point) -> bool:
         """Whether J slopes along a direction in which these rows see no curvature."""
-        gradient = point.gradient.copy()
-        if self.reference is not None:
-            gradient = point.gradient - self.problem.penalty.l2 * (
-                point.theta - self._centred(point.theta)
-            )
-            gradient[self.reference] = 0.0
-        return self.factor.overlooks(self._flat(gradient), point.cost)
+        return self.factor.overlooks(self._reduced_gradient(point), point.cost)
 
-    def extent(self, theta: np.ndarray) -> float:
-        """The sum of the squares of theta, each in the scale of its own curvature."""
-        return float((self._flat(theta) ** 2 * self.curvature).sum())
+    def extents(self, theta: np.ndarray) -> np.ndarray:
+        """The squares of theta, each in the scale of its own curvature."""
+        return self._whole(self._flat(theta) ** 2 * self.curvature)
 
     def rounding(self, theta: np.ndarray) -> float:
         """The gap in J that rounding theta and the scores may leave."""
         least = 0.0 if self.problem.loss.link == "identity" else self.curvature[0]
-        return (2 * EPSILON) ** 2 * (self.extent(theta) + float(least))
+        return (2 * EPSILON) ** 2 * float(self.extents(theta).sum() + least)
 
     def smallest(self, theta: np.ndarray) -> np.ndarray:
         """Of all thetas with the same scores, the one with the smallest coefficients."""

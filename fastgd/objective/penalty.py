@@ -43,6 +43,11 @@ class Penalty:
         """Which entries have a kink or a bound at zero."""
         return np.asarray((self.l1 > 0) | (self.lower == 0))
 
+    def bounds(self, outputs: int, entries: Any = slice(None)) -> tuple[np.ndarray, np.ndarray]:
+        """l1 and the lower bound of `entries`, for one output after another."""
+        l1, lower = [self.l1[entries]] * outputs, [self.lower[entries]] * outputs
+        return np.concatenate(l1), np.concatenate(lower)
+
     def steepest(self, theta: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         """The smallest subgradient of J: zero where a coefficient is right to stay at zero."""
         at_zero = gradient - np.clip(gradient, -self.l1, np.inf if self.positive else self.l1)

@@ -129,7 +129,8 @@ class RowSpace:
 
     def rounding(self, state: np.ndarray) -> float:
         """The gap that rounding the scores may leave."""
-        return (4 * EPSILON) ** 2 * float((self.metric * state[:, self.rows : -1] ** 2).sum())
+        curvature = self._terms(state, 0.0).own if self.problem.loss.is_softmax else self.metric
+        return (4 * EPSILON) ** 2 * float((curvature * state[:, self.rows : -1] ** 2).sum())
 
     def lift(self, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The theta that `state` stands for, and the state with the scores that it truly has."""

@@ -175,15 +175,15 @@ class Guide:
 
     def chases_outlier(self, step: np.ndarray) -> bool:
         """Whether `step` is mostly along a column whose usual values it hardly feels."""
-        metric = self.metric
-        moves = np.zeros(self.problem.size)
-        moves[metric.entries] = (
-            step[:, metric.entries] ** 2 * metric.curvature.reshape(metric.block)
-        ).max(axis=0)
+        moves = self.metric.extents(step).max(axis=0)
         if not (entry := int(moves.argmax())):
             return False
         usual = np.median(np.abs(self.problem.typical_cells()[:, entry - 1]))
         return bool(np.abs(step[:, entry]).max() * (usual or 1.0) < 1e-6)
+
+    def is_opposed(self, point: Point, step: np.ndarray) -> bool:
+        """Whether `step` raises a row's curvature. However small that is, it will push back."""
+        return bool(self.problem.retention(point.theta + step, point.theta)[0] < KEPT)
 
     def stepped(self, length: float) -> None:
         self.age, self.strikes = self.age + 1, self.strikes + (length < 0.1)

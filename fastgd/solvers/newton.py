@@ -66,8 +66,11 @@ class _Descent:
         self.start, self.first_rank = point.theta, guide.rank
         #: The step that the proof of convergence found safe for every row.
         self.safe_step: np.ndarray | None = None
-        #: For how many steps in a row the gain has not halved, and has fallen as on a tail.
-        self.stuck = self.sliding = 0
+        #: For how many steps in a row: the gain has not halved; nor has J fallen beyond its noise;
+        #: the gain has fallen as on a tail.
+        self.stuck = self.idle = self.sliding = 0
+        #: Whether some row pushes back against the tail, and the rounding before the last leap.
+        self.opposed, self.leapt_at = False, math.inf
 
     def allowed(self, share: float) -> float:
         """The gap that is `share` of J, beyond what rounding leaves."""
@@ -95,10 +98,10 @@ class _Descent:
             return guide.metric.step(point)
         return step, gain
 
-    def judge(self, step: np.ndarray, gain: float, stuck: bool) -> Stop | bool:
-        """Why to stop; or else whether the metric has been replaced."""
+    def judge(self, step: np.ndarray, gain: float, failed: bool) -> Stop | bool:
+        """Why to stop, or else whether the metric is new. If `failed`, no step has helped."""
         # A negative gain is no proof. Only where rows run away is it their gradient's rounding.
-        guide, point = self.guide, self.point
+        guide, point, stuck = self.guide, self.point, failed or self.stuck >= 2
         gap = (gain if self.separation else abs(gain)) / guide.share
         enough = self.allowed(self.tolerance.enough) + stuck * 1e-18 * self.first_cost
         close = gap <= (enough if stuck else self.allowed(self.tolerance.aim))
@@ -118,33 +121,57 @@ class _Descent:
             if faded:  # rows ran so far along a direction that it has no curvature left
                 return Stop("separation", point.theta - self.start)
             # A long step that gains little runs between columns that all but agree.
-            short = not guide.sampled and guide.metric.extent(step) < 1e6 * gain
+            short = not guide.sampled and guide.metric.extents(step).sum() < 1e6 * gain
             self.safe_step = step if short else None
             return CONVERGED if close else False
-        if not vanished and left >= (0.02 if guide.dear else 0.5):
+        if not (vanished or failed) and left >= (0.02 if guide.dear else 0.5):
             guide.strikes += kept < KEPT  # another step may settle it
             if not (guide.sampled and guide.strikes > 2):
                 return False
         if guide.distrust(point):
             return True
-        # Other rows may yet push back, once these have next to no loss.
-        pursuing = self.separation and not stuck and gap > 1e-24
-        visible = 100 * INVISIBLE * point.cost < gap < 1e-6 * point.cost
-        if pursuing and (visible or guide.chases_outlier(step)):
+        # Rows are losing their curvature for no visible gain, and an outlier's can hide a wide gap.
+        if not self.separation or guide.chases_outlier(step):
+            pursued = gap > 1e-30 * max(abs(point.cost), self.separation)
+        else:
+            if not stuck:  # or else the step is only rounding
+                self.opposed = gap < 1e-6 * point.cost and guide.is_opposed(point, step)
+            pursued = self.opposed and not stuck and gap > 1e-60
+        if pursued and not failed:
             return False
-        return Stop("separation", step) if self.separation else CONVERGED
+        return Stop("separation", step) if self.separation and not self.opposed else CONVERGED
+
+    def leap(self) -> bool:
+        """Push an outlier far out, if its score is so coarse that no step would."""
+        point, problem = self.point, self.problem
+        if problem.loss.is_squared or not 1e-24 < self.rounding < self.leapt_at / 2:
+            return False
+        entry = self.guide.metric.extents(point.theta).argmax()
+        for factor in (1 + 1e-12, 1 - 1e-12):
+            theta = point.theta.copy()
+            theta.flat[entry] *= factor
+            reached = problem.evaluate(theta)
+            harmless = reached.cost <= point.cost * (1 + self.tolerance.enough)
+            if harmless and problem.retention(point.theta, theta)[0] < 0.1:
+                self.point, self.last_gain, self.leapt_at = reached, math.inf, self.rounding
+                self.guide.refresh(reached)
+                return True
+        return False
 
     def run(self) -> Steps:
         guide, settled = self.guide, False
         while True:
             step, gain = self.plan()
             self.stuck = self.stuck + 1 if gain > self.last_gain / 2 else 0
-            verdict = self.judge(step, gain, self.stuck >= 2)
+            verdict = self.judge(step, gain, False)
             if verdict is False:
                 if self.move(step, gain):
                     yield self.point
                     continue
                 verdict = self.judge(step, gain, True) or guide.distrust(self.point) or self.damp()
+            if isinstance(verdict, Stop) and self.leap():
+                yield self.point
+                continue
             if verdict is CONVERGED and not settled:
                 settled, smallest = True, guide.metric.smallest(self.point.theta)
                 if smallest is not self.point.theta:
@@ -173,7 +200,7 @@ class _Descent:
     def move(self, step: np.ndarray, gain: float) -> Trial | None:
         """Take the next step, if any lowers J."""
         guide, point, rounding = self.guide, self.point, self.rounding
-        if not gain > 0 or (self.stuck > 30 and gain < self.allowed(1e-13)):
+        if not gain > 0 or self.idle > 30:
             return None
         if not guide.age:
             self.secants.clear()
@@ -190,6 +217,7 @@ class _Descent:
         if trial is None or np.array_equal(trial.point.theta, point.theta):
             return None
         self.secants.add(point, trial.point)
+        self.idle = self.idle + 1 if self.stuck and point.cost - trial.point.cost <= noise else 0
         self.point, self.last_gain = trial.point, gain
         guide.stepped(trial.length)
         return trial

@@ -32,17 +32,14 @@ def descend(
 ) -> list[Point]:
     """The points from `theta` to the optimum, or none if it is not plainly well behaved."""
     batch, loss, penalty = problem.source.first(), problem.loss, problem.penalty
-    bounds, lower = None, penalty.lower
-    if not penalty.smooth:
-        copies = 1 if loss.is_squared else problem.outputs
-        bounds = np.concatenate([penalty.l1] * copies), np.concatenate([lower] * copies)
+    bounds = None if penalty.smooth else penalty.bounds(1 if loss.is_squared else problem.outputs)
     dearness = 1 + estimates.hessian(problem) / estimates.one_pass(problem)
     points, passes, arrived = newton(
         *batch.whole(),
         problem.shift if problem.is_sparse else problem.shifts,
         loss.compiled(),
         problem.finishing(),
-        lower,
+        penalty.lower,
         bounds,
         gram_layout(problem.size),
         theta,
