@@ -63,6 +63,22 @@ def test_cost_and_gradient(variant, rows, columns, padded, weighted, outputs):
     check_cost_and_gradient(variant, rows, columns, padded, weighted, outputs)
 
 
+@pytest.mark.parametrize("variant", ["float64 C", "float32 F"])
+@pytest.mark.parametrize("shape", [(20_011, 5), (9001, 19), (8192, 33), (523, 401)])
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_rows_that_are_read_in_streams_or_stretches(variant, shape, outputs):
+    check_cost_and_gradient(variant, *shape, padded=True, weighted=True, outputs=outputs)
+    (X, plain), random = matrix(*shape, variant), np.random.default_rng(2)
+    y, (weights, offset) = random.random((shape[0], outputs)), random.random((2, shape[0]))
+    close(fg.rmatvec(X, weights.astype(X.dtype)), weights @ plain, **tolerance(variant))
+    design, root = with_ones(plain), np.sqrt(weights)[:, None]
+    for given_offset in (None, offset):
+        known = 0 if given_offset is None else offset[:, None]
+        expected = design @ np.linalg.lstsq(design * root, (y - known) * root)[0] + known
+        model = fg.fit(X, y, weights=weights, offset=given_offset)
+        close(model.predict(X, given_offset), expected.squeeze(), 0, 1e-8)
+
+
 @VARIANTS
 @given(ROWS, WIDTHS, st.booleans(), st.booleans(), st.integers(5, 19))
 def test_many_hypotheses(variant, rows, columns, padded, weighted, outputs):

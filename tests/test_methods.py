@@ -9,6 +9,7 @@ from scipy import linalg
 import fastgd as fg
 from bench import peers
 from fastgd.kernels.lasso import lasso_step
+from fastgd.kernels.lasso_root import lasso_root_step
 from fastgd.objective.factor import PlainFactor
 from fastgd.solvers import small
 from tests.helpers import KINDS, close, peak_bytes, problem, same_fit, with_ones
@@ -109,19 +110,26 @@ def test_the_plain_factor(size):
 
 
 @given(st.integers(1, 150), st.integers(1, 150), st.floats(1e-3, 0.5), st.booleans())
-def test_the_lasso_step_meets_the_conditions_of_a_minimum(rows, size, strength, positive):
+def test_the_lasso_steps_meet_the_conditions_of_a_minimum(rows, size, strength, positive):
     random = np.random.default_rng([rows, size])
     root = random.standard_normal((rows, size)) + random.standard_normal((rows, 1))
     root[:, -1] = root[:, 0]
     H, start = root.T @ root, random.random(size) * (random.random(size) < 0.5)
-    gradient, step = root.T @ (root @ start - random.standard_normal(rows)), np.empty(size)
+    residual = root @ start - random.standard_normal(rows)
+    gradient, steps = root.T @ residual, np.empty((2, size))
     l1, lower = np.full(size, strength), np.full(size, 0.0 if positive else -np.inf)
-    fall = lasso_step(H, root, start, gradient, l1, lower, step)
-    theta, slope = start + step, gradient + H @ step
-    close(-fall, (gradient + slope) @ step / 2 + l1 @ (np.abs(theta) - start), atol=1e-9)
-    close(slope[theta != 0], -strength * np.sign(theta[theta != 0]), 0, 1e-8)
-    assert ((-slope if positive else np.abs(slope)) < strength + 1e-8).all()
-    assert (theta >= lower).all()
+    blurs = 1e-14 * np.linalg.norm(root, axis=0)
+    falls = [
+        lasso_root_step(root.T.copy(), blurs, residual, start, l1, lower, steps[0]),
+        lasso_step(H, start, gradient, l1, lower, steps[1]),
+    ]
+    answers = 1 if np.isnan(falls[1]) else 2  # the Hessian alone may leave it to the root
+    for fall, step in zip(falls[:answers], steps[:answers], strict=True):
+        theta, slope = start + step, gradient + H @ step
+        close(-fall, (gradient + slope) @ step / 2 + l1 @ (np.abs(theta) - start), atol=1e-9)
+        close(slope[theta != 0], -strength * np.sign(theta[theta != 0]), 0, 1e-8)
+        assert ((-slope if positive else np.abs(slope)) < strength + 1e-8).all()
+        assert (theta >= lower).all()
 
 
 def test_many_targets_cost_no_more_than_their_count():

@@ -112,8 +112,8 @@ class Batch:
 
     def ranges(self, effort: Effort) -> list[tuple[int, int]]:
         row_bytes = self.X.row_bytes * effort.slowness + 8 * self.targets + effort.scratch
-        # Memory serves the runs of a column poorly if they are short.
         least = max(8 * effort.result, 256 * row_bytes * self.X.column_major)
+        least = max(least, self.X.least_span_bytes * self.X.in_place)
         if self.X.in_place and effort.scratch < self.X.row_bytes:
             return split_rows(self.rows, row_bytes, least)
         return split_rows(self.rows, row_bytes, least, _CONVERTED_BYTES)

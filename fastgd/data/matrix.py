@@ -8,6 +8,7 @@ import numpy as np
 from fastgd.data.arrays import as_numbers, bad_cell, describe, first_true
 from fastgd.data.spans import split_rows
 from fastgd.errors import BadRow
+from fastgd.kernels.block import STRETCH_BYTES
 from fastgd.kernels.storage import NO_ADDRESSES, Columns, Rows, Storage, read_only
 from fastgd.runtime.threads import for_each
 
@@ -24,6 +25,11 @@ class Matrix(abc.ABC):
     #: Whether kernels read the user's own memory. If not, `part` converts each time.
     in_place: bool
     is_sparse = row_major = column_major = False
+
+    @property
+    def least_span_bytes(self) -> int:
+        """Memory serves the runs of a column poorly if they are short."""
+        return STRETCH_BYTES // 2 * self.shape[1] * self.column_major
 
     @abc.abstractmethod
     def part(self, start: int, stop: int) -> Storage:

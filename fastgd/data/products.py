@@ -39,7 +39,8 @@ def column_sums(X: Matrix, factors: np.ndarray, shift: Any = None) -> np.ndarray
         return vector_products.column_sums(X.part(*bounds), shift, None, read_only(part))
 
     outputs = len(factors)
-    ranges = split_rows(X.shape[0], (X.row_bytes + 8) * outputs, 64 * outputs * X.shape[1])
+    least = max(64 * X.shape[1], X.least_span_bytes * X.in_place) * outputs
+    ranges = split_rows(X.shape[0], (X.row_bytes + 8) * outputs, least)
     return np.asarray(fold(task, ranges, add_sums))
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from numba import float64, intp
 
-from fastgd.kernels.dense import ALL_LINES, add_blend, add_dots
+from fastgd.kernels.dense import add_blend, add_dots
 from fastgd.kernels.memory import line, load, prefetch, store
 from fastgd.kernels.narrow import add_narrow_scores, add_narrow_sums, narrow_stop
 from fastgd.kernels.registers import LANES, LONG, first_lane, long_vector, row_sums
@@ -14,14 +14,17 @@ from fastgd.losses.workspace import BLOCK
 from fastgd.runtime.jit import by_type, helper
 
 # A block of rows and the next, as it arrives, stay in the first-level cache.
-BLOCK_BYTES = 12 * 1024
-# Memory serves runs of a column poorly if they are shorter than this.
-_SHORTEST_RUN = 64
+_BLOCK_BYTES = 12 * 1024
+# Memory follows this many columns side by side. With more, it is only fast on long runs of each.
+_FEW_COLUMNS = 16
+STRETCH_BYTES = 32 * 1024
+# How far ahead to prefetch in a stream of rows, at most, and in the stretch of a column.
+_STREAM_AHEAD_BYTES, _STRETCH_AHEAD_BYTES = 3072, 512
 
 
 @helper
 def _fitting_rows(X: Any) -> int:
-    return lesser(BLOCK, BLOCK_BYTES // greater(1, X.columns * X.values.itemsize))
+    return lesser(BLOCK, _BLOCK_BYTES // greater(1, X.columns * X.values.itemsize))
 
 
 @by_type
@@ -32,26 +35,40 @@ def block_rows(X: Any) -> Any:
         return greater(LANES, _fitting_rows(X) // LANES * LANES)
 
     def of_columns(X: Any) -> Any:
-        fitting = _fitting_rows(X) // LONG * LONG
-        return fitting if fitting >= _SHORTEST_RUN else BLOCK
+        return _fitting_rows(X) // LONG * LONG if X.columns <= _FEW_COLUMNS else BLOCK
 
     return of_rows if is_a(X, Rows) else of_columns if is_a(X, Columns) else lambda X: BLOCK
+
+
+@by_type
+def stretch_rows(X: Any, outputs: Any) -> Any:
+    """How many rows to multiply at once: a block, or several if a column's runs would be short."""
+
+    def of_columns(X: Any, outputs: Any) -> Any:
+        if X.columns <= _FEW_COLUMNS:
+            return block_rows(X)
+        blocks = lesser(STRETCH_BYTES // X.values.itemsize, 32768 // outputs) // BLOCK
+        return greater(1, blocks) * BLOCK
+
+    return of_columns if is_a(X, Columns) else lambda X, outputs: block_rows(X)
 
 
 @by_type
 def _plan_fetch(X: Any, block: Any, visit: Any) -> Any:
     """How far ahead to prefetch, and for which lines."""
 
-    def of_columns(X: Any, block: Any, visit: Any) -> Any:
-        if (block[1] - block[0]) * X.columns * X.values.itemsize <= BLOCK_BYTES:
-            return block[2] - block[0], visit
-        # Of very many columns, the next block would push this one out of the second-level cache.
-        ahead = BLOCK if X.columns * X.values.itemsize <= 1600 else 512 // X.values.itemsize
-        return ahead, ALL_LINES if visit else visit
+    def of_rows(X: Any, block: Any, visit: Any) -> Any:
+        ahead = (block[2] - block[0]) * X.stride
+        if X.apart:
+            return lesser(ahead // LANES, _STREAM_AHEAD_BYTES // X.values.itemsize), visit
+        return ahead, visit
 
-    if is_a(X, Columns):
-        return of_columns
-    return lambda X, block, visit: ((block[2] - block[0]) * X.stride, visit)
+    def of_columns(X: Any, block: Any, visit: Any) -> Any:
+        if block[1] - block[0] <= BLOCK:
+            return block[2] - block[0], visit
+        return _STRETCH_AHEAD_BYTES // X.values.itemsize, intp(0)
+
+    return of_columns if is_a(X, Columns) else of_rows
 
 
 @helper

@@ -10,7 +10,7 @@ are None when they do not apply, so that they cost nothing then.
 
 from typing import Any
 
-from numba import types
+from numba import intp, types
 
 from fastgd.kernels.memory import line, lines, lines_at, load, prefetch, spread, store
 from fastgd.kernels.registers import (
@@ -35,7 +35,9 @@ def matrix_lines(like: Any, X: Any, index: Any, available: Any) -> Any:
     """X's lines from `index` on, one for each row of `like`. Past `available`, the last repeats."""
 
     def of_rows(like: Any, X: Any, index: Any, available: Any) -> Any:
-        return lines(like, X.values, index * X.stride, X.stride, available)
+        dealt = index < LANES * X.apart  # then it starts a group, with a row of each stream
+        first, step = (index // LANES, X.apart) if dealt else (index, intp(1))
+        return lines(like, X.values, first * X.stride, step * X.stride, available)
 
     def of_columns(like: Any, X: Any, index: Any, available: Any) -> Any:
         if X.addresses.size:

@@ -68,7 +68,7 @@ def run_batches(
     for index in range(runs.size):
         start = runs[index] * run
         block = start, lesser(start + run, total_rows), runs[lesser(index + 1, runs.size - 1)] * run
-        load_targets(workspace, outputs, rows[1], rows[2], start, block[1] - start)
+        load_targets(workspace, outputs, rows[1], rows[2], block, None)
         for side in range(2 if rule.anchor.size else 1):
             add_block(
                 rows,

@@ -2,6 +2,9 @@
 
 `theta` is (outputs, 1 + features) with the intercept first, and y is (targets, rows).
 Absent weights and offsets are empty arrays; an absent shift is None.
+
+`room` says how a block is multiplied. None: in the workspace. Two panels: on the register tile.
+(fields, rows): for column-major data, that many rows at once, which may be several blocks.
 """
 
 from typing import Any
@@ -9,17 +12,12 @@ from typing import Any
 import numpy as np
 from numba import intp, types
 
-from fastgd.kernels.block import (
-    add_column_sums,
-    add_scores,
-    block_rows,
-    copy,
-    fill,
-    total,
-)
-from fastgd.kernels.dense import ALL_LINES, EVEN_LINES, NO_LINES, ODD_LINES
+from fastgd.kernels.block import block_rows, copy, stretch_rows, total
+from fastgd.kernels.dense import ALL_LINES, EVEN_LINES, ODD_LINES
 from fastgd.kernels.registers import LONG
 from fastgd.kernels.scalars import lesser
+from fastgd.kernels.storage import Columns, is_a
+from fastgd.kernels.streams import apart_of, fill_rows, in_streams
 from fastgd.kernels.tile import aligned_empty
 from fastgd.kernels.tiled_block import (
     add_tiled_column_sums,
@@ -28,6 +26,7 @@ from fastgd.kernels.tiled_block import (
     pack_panels,
     tiled_rows,
 )
+from fastgd.kernels.vector_products import add_all_scores, add_all_sums, new_fields, start_scores
 from fastgd.losses.workspace import (
     BLOCK,
     CURVATURE,
@@ -56,46 +55,77 @@ def new_workspace(outputs: int) -> Any:
 
 @helper
 def load_targets(
-    workspace: Any, outputs: int, y: Any, weights: Any, start: int, count: int
+    workspace: Any, outputs: int, y: Any, weights: Any, block: Any, apart: Any
 ) -> None:
+    start, count = block[0], block[1] - block[0]
     if weights.size:
-        fill(workspace, count, 0.0, weights, start)
+        fill_rows(workspace, count, 0.0, weights, start, apart)
     for output in range(outputs):
         target = y[lesser(output, y.shape[0] - 1)]
-        fill(workspace[fields_of(output) + TARGET :], count, 0.0, target, start)
+        fill_rows(workspace[fields_of(output) + TARGET :], count, 0.0, target, start, apart)
+
+
+def _is_tiled(room: Any) -> bool:
+    return isinstance(room, types.UniTuple)
 
 
 @by_type
-def _add_scores(view: Any, block: Any, panels: Any, theta: Any, workspace: Any, sloped: Any) -> Any:
-    """Add X @ coef to each output's scores: one by one, or with `panels` on the register tile."""
+def _stretch(X: Any, block: Any, room: Any, own: Any) -> Any:
+    """The rows that are multiplied along with `block`, and their fields: `own` if no more are."""
 
-    def singly(view: Any, block: Any, panels: Any, theta: Any, workspace: Any, sloped: Any) -> None:
-        visit = intp(EVEN_LINES if sloped else ALL_LINES)
-        for output in range(len(theta)):
-            scores = workspace[fields_of(output) + SCORE :]
-            add_scores(view, block, theta[output][1:], scores, visit)
-            visit = intp(NO_LINES)
+    def of_blocks(X: Any, block: Any, room: Any, own: Any) -> Any:
+        fields, rows = room
+        if rows <= BLOCK:
+            return block, own
+        start = block[0] - block[0] % rows
+        return (start, lesser(start + rows, X.rows), start + rows), fields
 
-    def tiled(view: Any, block: Any, panels: Any, theta: Any, workspace: Any, sloped: Any) -> None:
-        add_tiled_scores(view[0], block, panels, theta, every_output(workspace, SCORE))
+    return (lambda X, block, room, own: (block, own)) if room == types.none else of_blocks
 
-    return singly if panels == types.none else tiled
+
+@helper
+def _copy_fields(source: Any, skipped: int, target: Any, at: int, count: int, outputs: int) -> None:
+    for output in range(outputs):
+        values = source[0][source[1] + output * source[2] + skipped :]
+        copy(values, count, target[0][target[1] + output * target[2] + at :])
 
 
 @by_type
-def _add_gradient(view: Any, block: Any, panels: Any, workspace: Any, sums: Any) -> Any:
-    def singly(view: Any, block: Any, panels: Any, workspace: Any, sums: Any) -> None:
-        visit = intp(ODD_LINES)
-        for output in range(len(sums)):
-            slopes = workspace[fields_of(output) + SLOPE :]
-            add_column_sums(view, block, slopes, sums[output][GRADIENT + 1 :], visit)
-            visit = intp(NO_LINES)
+def _set_scores(view: Any, block: Any, room: Any, model: Any, own: Any, sloped: Any) -> Any:
+    """Write each output's scores to its `own` field. `model` is (theta, offset)."""
 
-    def tiled(view: Any, block: Any, panels: Any, workspace: Any, sums: Any) -> None:
-        slopes = every_output(workspace, SLOPE)
-        add_tiled_column_sums(view[0], block, panels, slopes, sums, intp(GRADIENT + 1))
+    def singly(view: Any, block: Any, room: Any, model: Any, own: Any, sloped: Any) -> None:
+        (stretch, fields), theta = _stretch(view[0], block, room, own), model[0]
+        if block[0] == stretch[0]:
+            start_scores(view[0], stretch, theta, model[1], fields)
+            add_all_scores(view, stretch, theta, fields, intp(EVEN_LINES if sloped else ALL_LINES))
+        if room is not None and fields[1] != own[1]:
+            _copy_fields(
+                fields, block[0] - stretch[0], own, intp(0), block[1] - block[0], len(theta)
+            )
 
-    return singly if panels == types.none else tiled
+    def tiled(view: Any, block: Any, room: Any, model: Any, own: Any, sloped: Any) -> None:
+        start_scores(view[0], block, model[0], model[1], own)
+        add_tiled_scores(view[0], block, room, model[0], own)
+
+    return tiled if _is_tiled(room) else singly
+
+
+@by_type
+def _add_gradient(view: Any, block: Any, room: Any, slopes: Any, sums: Any) -> Any:
+    def singly(view: Any, block: Any, room: Any, slopes: Any, sums: Any) -> None:
+        stretch, fields = _stretch(view[0], block, room, slopes)
+        if room is not None and fields[1] != slopes[1]:
+            _copy_fields(
+                slopes, intp(0), fields, block[0] - stretch[0], block[1] - block[0], len(sums)
+            )
+        if block[1] == stretch[1]:
+            add_all_sums(view, stretch, fields, sums, intp(GRADIENT + 1), intp(ODD_LINES))
+
+    def tiled(view: Any, block: Any, room: Any, slopes: Any, sums: Any) -> None:
+        add_tiled_column_sums(view[0], block, room, slopes, sums, intp(GRADIENT + 1))
+
+    return tiled if _is_tiled(room) else singly
 
 
 @helper
@@ -104,44 +134,54 @@ def add_block(
 ) -> None:
     """Add the cost of one block of `rows` to `sums`, and its gradient if `sloped`.
 
-    `scratch` is the workspace, with the block's targets loaded, and its packed panels or None.
+    `scratch` is the workspace, with the block's targets loaded, and the room.
     """
-    (X, _, _, offset), (workspace, panels) = rows, scratch
-    view, start, count, outputs = (X, shift, None), block[0], block[1] - block[0], len(theta)
-    for output in range(outputs):
-        fill(workspace[fields_of(output) + SCORE :], count, theta[output, 0], offset, start)
-    _add_scores(view, block, panels, theta, workspace, sloped)
+    (X, _, _, offset), (workspace, room) = rows, scratch
+    view, count, outputs = (X, shift, None), block[1] - block[0], len(theta)
+    _set_scores(view, block, room, (theta, offset), every_output(workspace, SCORE), sloped)
     apply_loss(loss[0], loss[1], workspace, count, outputs)
     for output in range(outputs):
         sums[output, COST] += total(workspace[fields_of(output) + VALUE :], count)
         if sloped:
             sums[output, GRADIENT] += total(workspace[fields_of(output) + SLOPE :], count)
     if sloped:
-        _add_gradient(view, block, panels, workspace, sums)
+        _add_gradient(view, block, room, every_output(workspace, SLOPE), sums)
 
 
 @allocating_by_type
 def _plan(X: Any, outputs: Any, group: Any) -> Any:
-    """The rows in a block, the outputs that reach the loss together, and the tile's panels."""
-    if group == types.none:
-        return lambda X, outputs, group: (block_rows(X), outputs, None)
-    return lambda X, outputs, group: (tiled_rows(X), group, new_panels(X))
+    """The rows in a block, the outputs that reach the loss together, and the room."""
+
+    def of_columns(X: Any, outputs: Any, group: Any) -> Any:
+        rows = stretch_rows(X, outputs)
+        fields = new_fields(outputs if rows > BLOCK else 0, lesser(rows, X.rows))
+        return block_rows(X), outputs, (fields, rows)
+
+    if group != types.none:
+        return lambda X, outputs, group: (tiled_rows(X), group, new_panels(X))
+    return of_columns if is_a(X, Columns) else lambda X, outputs, _: (block_rows(X), outputs, None)
+
+
+@by_type
+def _prepare(view: Any, block: Any, room: Any, sloped: Any) -> Any:
+    if _is_tiled(room):
+        return lambda view, block, room, sloped: pack_panels(view, block, room, sloped)
+    return lambda view, block, room, sloped: None
 
 
 @helper
 def _add_blocks(
-    rows: Any, shift: Any, theta: Any, loss: Any, plan: Any, panels: Any, results: Any, sloped: bool
+    rows: Any, shift: Any, theta: Any, loss: Any, plan: Any, room: Any, results: Any, sloped: bool
 ) -> None:
     (X, y, weights, _), (step, group, workspace), (sums, terms) = rows, plan, results
     for start in range(0, X.rows, step):
         block = start, lesser(start + step, X.rows), start + step
-        count, scratch = block[1] - start, (workspace, panels)
-        if panels is not None:
-            pack_panels((X, shift, None), block, panels, sloped)
+        count, scratch = block[1] - start, (workspace, room)
+        _prepare((X, shift, None), block, room, sloped)
         for first in range(0, len(theta), group):
             last = lesser(first + group, len(theta))
             if first < len(y):  # hypotheses share their target, which then stays loaded
-                load_targets(workspace, last - first, y[first:], weights, start, count)
+                load_targets(workspace, last - first, y[first:], weights, block, apart_of(X))
             add_block(
                 rows, shift, theta[first:last], loss, block, scratch, sums[first:last], sloped
             )
@@ -170,11 +210,12 @@ def cost_sums(
     With a `group`, a dense X meets that many outputs at a time on the register tile. Unless it is
     empty, the (2, outputs, rows) `terms` gets each row's curvature and what is left of its score.
     """
-    step, together, panels = _plan(X, len(theta), group)
+    step, together, room = _plan(X, len(theta), group)
     sums = np.zeros((len(theta), X.columns + EXTRA_COLUMNS if sloped else 1))
-    rows, loss = (X, y, weights, offset), (loss_address, loss_parameter)
+    streamed = in_streams(X, step if group is None and not terms.size else 0)
+    rows, loss = (streamed, y, weights, offset), (loss_address, loss_parameter)
     plan = step, together, new_workspace(together)
-    _add_blocks(rows, shift, theta, loss, plan, panels, (sums, terms), sloped)
+    _add_blocks(rows, shift, theta, loss, plan, room, (sums, terms), sloped)
     return sums
 
 

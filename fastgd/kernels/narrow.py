@@ -54,10 +54,14 @@ def _sums(
 
 
 @helper
+def is_narrow(X: Any) -> bool:
+    return 2 <= X.columns <= 4 and X.stride == X.columns
+
+
+@helper
 def narrow_stop(X: Any, block: Any) -> int:
     """The end of the rows of a block that these kernels take: its start, if X is not narrow."""
-    narrow = 2 <= X.columns <= 4 and X.stride == X.columns
-    return block[1] - (block[1] - block[0]) % LANES if narrow else block[0]
+    return block[1] - (block[1] - block[0]) % LANES if is_narrow(X) else block[0]
 
 
 @helper

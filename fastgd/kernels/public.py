@@ -32,7 +32,8 @@ def _storage(A: Any) -> Any:
         return Columns(A.T.reshape(A.size), rows, rows, columns, intp(0), np.empty(0, np.intp))
 
     def of_rows(A: Any) -> Any:
-        return Rows(np.ascontiguousarray(A).reshape(A.size), A.shape[1], A.shape[0], A.shape[1])
+        rows, columns = A.shape
+        return Rows(np.ascontiguousarray(A).reshape(A.size), columns, rows, columns, intp(0))
 
     if not isinstance(A, types.Array) or A.ndim != 2 or not isinstance(A.dtype, types.Float):
         raise TypingError(f"a matrix must be a 2-D array of float32 or float64, not {A}")

@@ -15,7 +15,7 @@ from fastgd.runtime.jit import helper, kernel
 def _apply(
     loss: Any, workspace: Any, y: Any, weights: Any, scores: Any, start: int, count: int
 ) -> None:
-    load_targets(workspace, len(scores), y, weights, start, count)
+    load_targets(workspace, len(scores), y, weights, (start, start + count), None)
     for output in range(len(scores)):
         fill(workspace[fields_of(output) + SCORE :], count, 0.0, scores[output], start)
     apply_loss(loss[0], loss[1], workspace, count, len(scores))

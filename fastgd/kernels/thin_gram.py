@@ -11,10 +11,11 @@ from numba import types
 
 from fastgd.kernels.block import fill
 from fastgd.kernels.memory import line, lines, load, store
-from fastgd.kernels.registers import LANES, LONG, multiply_add, padded_square, row_sums, vectors
+from fastgd.kernels.registers import LANES, multiply_add, padded_square, row_sums, vectors
 from fastgd.kernels.scalars import greater, lesser
 from fastgd.kernels.storage import NOTHING, Rows
-from fastgd.kernels.tile import aligned_empty, pack_transposed
+from fastgd.kernels.streams import apart_of, fill_rows, in_streams
+from fastgd.kernels.tile import aligned_empty, pack_transposed, round_up
 from fastgd.runtime.jit import allocating, allocating_by_type, by_type, helper
 
 #: Up to this many columns, this beats the tile.
@@ -52,24 +53,24 @@ def _add_products(panel: Any, stride: int, count: int, size: int, out: Any) -> N
 
 
 @allocating_by_type
-def _viewed(extras: Any) -> Any:
+def _viewed(extras: Any, apart: Any) -> Any:
     """`extras` as it is if its lines are contiguous, and otherwise as `Rows` of its transpose."""
-    if extras.layout == "C":
-        return lambda extras: extras
-    return lambda extras: Rows(
-        extras.T.reshape(extras.size), len(extras), extras.shape[1], len(extras)
-    )
+
+    def turned(extras: Any, apart: Any) -> Any:
+        (count, rows), streams = extras.shape, np.intp(0 if apart is None else apart)
+        return Rows(extras.T.reshape(extras.size), count, rows, count, streams)
+
+    return (lambda extras, apart: extras) if extras.layout == "C" else turned
 
 
 @by_type
-def _pack_extras(extras: Any, centres: Any, rows: Any, panel: Any, stride: Any) -> Any:
-    def of_lines(extras: Any, centres: Any, rows: Any, panel: Any, stride: Any) -> None:
-        for extra in range(len(extras)):
-            fill(
-                panel[extra * stride :], rows[1] - rows[0], -centres[extra], extras[extra], rows[0]
-            )
+def _pack_extras(extras: Any, centres: Any, rows: Any, panel: Any, stride: Any, apart: Any) -> Any:
+    def of_lines(extras: Any, centres: Any, rows: Any, panel: Any, stride: Any, apart: Any) -> None:
+        for at in range(len(extras)):
+            target = panel[at * stride :]
+            fill_rows(target, rows[1] - rows[0], -centres[at], extras[at], rows[0], apart)
 
-    def of_rows(extras: Any, centres: Any, rows: Any, panel: Any, stride: Any) -> None:
+    def of_rows(extras: Any, centres: Any, rows: Any, panel: Any, stride: Any, apart: Any) -> None:
         columns = np.intp(0), extras.columns
         pack_transposed((extras, centres, None), rows, columns, panel, (columns[1], stride))
 
@@ -84,9 +85,10 @@ def _add_blocks(operands: Any, size: int, depth: int, panel: Any, out: Any) -> N
     for start in range(0, X.rows, depth):
         count, columns = lesser(depth, X.rows - start), (np.intp(0), X.columns)
         pack_transposed((X, shift, None), (start, start + count), columns, panel, (size, stride))
-        _pack_extras(extras, centres, (start, start + count), panel[X.columns * stride :], stride)
+        rows, apart = (start, start + count), apart_of(X)
+        _pack_extras(extras, centres, rows, panel[X.columns * stride :], stride, apart)
         if weights.size:
-            fill(panel[size * stride :], count, 0.0, weights, start)
+            fill_rows(panel[size * stride :], count, 0.0, weights, start, apart)
         for column in range(size + 1 if count % LANES else 0):  # the last vector's spare lanes
             store(line(panel), vectors(1), column * stride + count, LANES)
         _add_products(panel, stride, count, size, out)
@@ -95,8 +97,10 @@ def _add_blocks(operands: Any, size: int, depth: int, panel: Any, out: Any) -> N
 @allocating
 def thin_gram(X: Any, shift: Any, weights: Any, extras: Any, centres: Any, ones: bool) -> Any:
     size = X.columns + len(extras) + ones
-    depth = lesser(X.rows + LONG, greater(128, lesser(256, _BLOCK_CELLS // size))) // LONG * LONG
+    depth = round_up(lesser(X.rows + 1, greater(128, lesser(256, _BLOCK_CELLS // size))), LANES**2)
     out = np.zeros((size + LANES) * (size + LANES))
     panel = aligned_empty((size + 3) * (depth + LANES), out)
-    _add_blocks((X, shift, weights, _viewed(extras), centres, ones), size, depth, panel, out)
+    streamed = in_streams(X, depth)
+    operands = streamed, shift, weights, _viewed(extras, apart_of(streamed)), centres, ones
+    _add_blocks(operands, size, depth, panel, out)
     return out

@@ -86,7 +86,7 @@ def _eliminate(A: Any, R: Any, flat: Any, panel: Any, above: Any) -> bool:
             for j in range(row.size):
                 row[j] *= scale
         first = top - top % _STRIP
-        view = Rows(flat, size, size, size), None, None
+        view = Rows(flat, size, size, size, np.intp(0)), None, None
         pack(view, (top, last), (first, size), panel[panel_index(shape, top, first) :], shape)
     return True
 

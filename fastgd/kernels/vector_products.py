@@ -1,40 +1,117 @@
-"""A matrix times a few vectors, from the right and from the left, in one read of the matrix."""
+"""A matrix times a few vectors, from the right and from the left, in one read of the matrix.
+
+`fields` is (an array, where the first output's values for a block start, the distance to the next).
+"""
 
 from typing import Any
 
 import numpy as np
-from numba import intp
+from numba import intp, types
 
-from fastgd.kernels.block import BLOCK_BYTES, add_column_sums, add_scores, block_rows, copy, fill
+from fastgd.kernels.block import add_column_sums, add_scores, block_rows, stretch_rows
 from fastgd.kernels.dense import ALL_LINES, NO_LINES
-from fastgd.kernels.registers import LONG
-from fastgd.kernels.scalars import lesser
-from fastgd.kernels.storage import Rows, is_a
-from fastgd.kernels.tile import aligned_empty
+from fastgd.kernels.registers import LANES, LONG
+from fastgd.kernels.scalars import greater, lesser
+from fastgd.kernels.storage import Columns, Rows, is_a
+from fastgd.kernels.streams import apart_of, fill_rows, in_streams, true_row, write_rows
+from fastgd.kernels.tile import aligned_empty, round_up
 from fastgd.losses.workspace import BLOCK
-from fastgd.runtime.jit import by_type, kernel
+from fastgd.runtime.jit import allocating, by_type, helper, kernel
 
 # Dots of long lines write nothing as they go, and run fastest when left to the hardware's own
-# prefetcher, in long blocks. Everything else is prefetched as in the fused loop.
-_LONG_BLOCK, _LONG_ROW_BYTES = 2048, 384
+# prefetcher. Everything else is prefetched as in the fused loop.
+_LONG_ROW_BYTES = 384
+#: The stretches of this many columns stay in the second-level cache while all outputs use them.
+_BAND = 8
+
+
+@allocating
+def new_fields(outputs: int, rows: int) -> Any:
+    distance = round_up(rows, LANES * LANES) + LONG
+    return aligned_empty(outputs * distance, np.empty(0)), intp(0), distance
 
 
 @by_type
-def _plan(X: Any, summing: Any) -> Any:
+def _band_width(X: Any, outputs: Any) -> Any:
+    if is_a(X, Columns):
+        return lambda X, outputs: _BAND if outputs > 1 else greater(1, X.columns)
+    return lambda X, outputs: greater(1, X.columns)
+
+
+@helper
+def _some_columns(X: Any, left: int, width: int) -> Any:
+    first, count = X.first + (0 if X.addresses.size else left * X.stride), X.columns - left
+    return Columns(X.values, X.stride, X.rows, lesser(width, count), first, X.addresses[left:])
+
+
+@by_type
+def _band(view: Any, left: Any, width: Any) -> Any:
+    """The view of `width` columns from `left` on. Only column-major data is ever split."""
+    if not is_a(view[0], Columns):
+        return lambda view, left, width: view
+    if view[1] == types.none:
+        return lambda view, left, width: (_some_columns(view[0], left, width), None, view[2])
+    return lambda view, left, width: (_some_columns(view[0], left, width), view[1][left:], view[2])
+
+
+@helper
+def start_scores(X: Any, block: Any, theta: Any, offset: Any, fields: Any) -> None:
+    """Set each output's field to its intercept, plus the offset."""
+    for output in range(len(theta)):
+        own = fields[0][fields[1] + output * fields[2] :]
+        fill_rows(own, block[1] - block[0], theta[output, 0], offset, block[0], apart_of(X))
+
+
+@helper
+def add_all_scores(view: Any, block: Any, theta: Any, fields: Any, visit: int) -> None:
+    """Each output's field += view[block] @ its coefficients."""
+    width = _band_width(view[0], len(theta))
+    for left in range(0, view[0].columns, width):
+        for output in range(len(theta)):
+            own, coef = fields[0][fields[1] + output * fields[2] :], theta[output][1 + left :]
+            add_scores(_band(view, left, width), block, coef, own, NO_LINES if output else visit)
+
+
+@helper
+def add_all_sums(view: Any, block: Any, fields: Any, sums: Any, at: int, visit: int) -> None:
+    """Each output's row of `sums`, from position `at` on, += its field @ view[block]."""
+    width = _band_width(view[0], len(sums))
+    for left in range(0, view[0].columns, width):
+        for output in range(len(sums)):
+            own, total = fields[0][fields[1] + output * fields[2] :], sums[output][at + left :]
+            part = _band(view, left, width)
+            add_column_sums(part, block, own, total, NO_LINES if output else visit)
+
+
+@by_type
+def _plan(X: Any, outputs: Any, summing: Any) -> Any:
     """The rows in a block, and the lines to prefetch."""
 
-    def of_rows(X: Any, summing: Any) -> Any:
-        left_alone = not summing and X.columns * X.values.itemsize >= _LONG_ROW_BYTES
-        return (intp(BLOCK), intp(NO_LINES)) if left_alone else (block_rows(X), intp(ALL_LINES))
-
-    def of_others(X: Any, summing: Any) -> Any:
-        if block_rows(X) * X.columns * X.values.itemsize <= BLOCK_BYTES:
+    def of_rows(X: Any, outputs: Any, summing: Any) -> Any:
+        if summing or X.columns * X.values.itemsize < _LONG_ROW_BYTES:
             return block_rows(X), intp(ALL_LINES)
-        return intp(_LONG_BLOCK), intp(
-            NO_LINES if summing and X.values.itemsize == 8 else ALL_LINES
-        )
+        return intp(BLOCK) if outputs == 1 else block_rows(X), intp(NO_LINES)
+
+    def of_others(X: Any, outputs: Any, summing: Any) -> Any:
+        return stretch_rows(X, outputs), intp(ALL_LINES)
 
     return of_rows if is_a(X, Rows) else of_others
+
+
+@helper
+def _write_scores(view: Any, theta: Any, offset: Any, plan: Any, out: Any, by_row: bool) -> None:
+    X, outputs, (step, visit, fields) = view[0], len(theta), plan
+    for start in range(0, X.rows, step):
+        stop = lesser(start + step, X.rows)
+        start_scores(X, (start, stop), theta, offset, fields)
+        add_all_scores(view, (start, stop, stop), theta, fields, visit)
+        for output in range(outputs):
+            own = fields[0][output * fields[2] :]
+            if by_row and outputs > 1:
+                for row in range(start, stop):
+                    out[true_row(apart_of(X), row) * outputs + output] = own[row - start]
+            else:
+                write_rows(own, stop - start, out[output * X.rows :], start, apart_of(X))
 
 
 @kernel
@@ -43,19 +120,20 @@ def scores(X: Any, shift: Any, theta: Any, offset: Any, out: Any, by_row: bool) 
 
     `out` is laid out as (rows, outputs) if `by_row`, and otherwise as (outputs, rows).
     """
-    outputs, (step, visit) = len(theta), _plan(X, False)
-    block_scores = aligned_empty(step + LONG, np.empty(0))
+    step, visit = _plan(X, len(theta), False)
+    plan = step, visit, new_fields(len(theta), lesser(step, X.rows))
+    _write_scores((in_streams(X, step), shift, None), theta, offset, plan, out, by_row)
+
+
+@helper
+def _add_sums(view: Any, factors: Any, plan: Any, sums: Any) -> None:
+    X, (step, visit, fields) = view[0], plan
     for start in range(0, X.rows, step):
-        stop = lesser(start + step, X.rows)
-        for output in range(outputs):
-            fill(block_scores, stop - start, theta[output, 0], offset, start)
-            coef = theta[output][1:]
-            add_scores((X, shift, None), (start, stop, stop), coef, block_scores, visit)
-            if by_row and outputs > 1:
-                for row in range(start, stop):
-                    out[row * outputs + output] = block_scores[row - start]
-            else:
-                copy(block_scores, stop - start, out[output * X.rows + start :])
+        block = start, lesser(start + step, X.rows), start + step
+        for output in range(len(factors)):
+            own = fields[0][output * fields[2] :]
+            fill_rows(own, block[1] - start, 0.0, factors[output], start, apart_of(X))
+        add_all_sums(view, block, fields, sums, intp(0), visit)
 
 
 @kernel
@@ -64,11 +142,8 @@ def column_sums(X: Any, shift: Any, squared: Any, factors: Any) -> Any:
 
     `factors` is (outputs, rows). The result is (outputs, columns), in float64.
     """
-    outputs, (step, visit) = len(factors), _plan(X, True)
-    sums = np.zeros((outputs, X.columns + LONG))
-    for start in range(0, X.rows, step):
-        block = start, lesser(start + step, X.rows), start + step
-        for output in range(outputs):
-            own = factors[output][start:]
-            add_column_sums((X, shift, squared), block, own, sums[output], visit)
+    step, visit = _plan(X, len(factors), True)
+    sums = np.zeros((len(factors), X.columns + LONG))
+    plan = step, visit, new_fields(len(factors), lesser(step, X.rows))
+    _add_sums((in_streams(X, step), shift, squared), factors, plan, sums)
     return sums[:, : X.columns]
