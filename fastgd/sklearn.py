@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from fastgd.api import direct
 from fastgd.api.blocks import predict
 from fastgd.api.fit import Fitted, Run, fit_without_warning
+from fastgd.api.model import Model
 from fastgd.api.prediction import squeezed
 from fastgd.api.problems import Definition
 from fastgd.data.recognise import is_frame
@@ -37,6 +39,8 @@ __all__ = [
     "Ridge",
     "TweedieRegressor",
 ]
+_PLAIN_KINDS = frozenset([bool, int, float, np.float64, str, type(None)])
+_valid_parameters: set[tuple[Any, ...]] = set()
 
 
 def _is_numeric_array(values: Any) -> bool:
@@ -65,13 +69,26 @@ class _Translation:
         tags.array_api_support, tags.input_tags.sparse = False, True
         return tags
 
+    def _check_parameters(self) -> None:
+        """scikit-learn's check takes longer than a small fit, so plain values pass it only once."""
+        values = [getattr(self, name, None) for name in self._parameter_constraints]
+        plain = _PLAIN_KINDS.issuperset(kinds := tuple(map(type, values)))
+        if not plain or (key := (type(self), kinds, *values)) not in _valid_parameters:
+            self._validate_params()
+            if plain and len(_valid_parameters) < 1000:
+                _valid_parameters.add(key)
+
     def _features(self, X: Any, reset: bool) -> Any:
+        if reset and _is_numeric_array(X) and X.ndim == 2:  # all that scikit-learn would do
+            vars(self).pop("feature_names_in_", None)
+            self.n_features_in_ = X.shape[1]
+            return X
         if (_is_numeric_array(X) and X.ndim == 2) or _is_numeric_frame(X):
             return validate_data(self, X, reset=reset, skip_check_array=True)
         return validate_data(self, X, reset=reset, accept_sparse=True, ensure_all_finite=False)
 
     def _data(self, X: Any, y: Any, weights: Any, one_target: bool, labels: bool = False) -> Chunk:
-        self._validate_params()
+        self._check_parameters()
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
@@ -114,9 +131,12 @@ class _Translation:
         )
         if fitted.warning:
             warnings.warn(fitted.warning, exceptions.ConvergenceWarning, stacklevel=3)
-        self.coef_, self.intercept_ = fitted.model.coef.T.copy(), fitted.model.intercept.copy()
-        self._steps_taken = max(1, len(fitted.model.history) - 1)
+        self._adopt(fitted.model)
         return fitted
+
+    def _adopt(self, model: Model) -> None:
+        self.coef_, self.intercept_ = model.coef.T.copy(), model.intercept.copy()
+        self._steps_taken = max(1, len(model.history) - 1)
 
     def _scores(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
@@ -185,7 +205,10 @@ class Ridge(_Squares, linear_model.Ridge):
             np.ravel(self.alpha) / _total_weight(data),
             data.y.reshape(len(data.y), -1),
         )
-        if len(strengths) == 1:
+        plain = len(strengths) == 1 and self.fit_intercept and not self.positive
+        if plain and (model := direct.least_squares(*data[:3], strengths[0])):
+            self._adopt(model)
+        elif len(strengths) == 1:
             self._solve(data, "squared", l2=strengths[0])
         elif len(strengths) == columns.shape[1]:
             pairs = zip(columns.T, strengths, strict=True)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgd.api import scoring
+from fastgd.api import direct, scoring
 from fastgd.api import theta as thetas
 from fastgd.api.model import Model
 from fastgd.api.problems import Definition, Posed, pose
@@ -194,6 +194,11 @@ def fit(
         **table: For tables: `features`, `exclude`, `categorical`, `missing` and `unknown`. For CSV:
             `separator`, `decimal`, `thousands`, `encoding`, `header`, `skip_rows` and `na_values`.
     """
+    unset = offset is solver is start is tol is max_steps is callback is classes is None
+    plain = intercept is True and record_path is positive is False and not (progress or table)
+    squared = type(loss) is str and loss == "squared" and isinstance(l1, float | int) and not l1
+    if unset and plain and squared and (model := direct.least_squares(X, y, weights, l2)):
+        return model
     definition = Definition(loss, l1, l2, intercept, classes, positive)
     run = Run(solver, start, tol, max_steps, callback, record_path, progress)
     fitted = fit_without_warning(Chunk(X, y, weights, offset), definition, run, table)

@@ -4,8 +4,7 @@ It only answers where that is plainly safe: the Hessian is well conditioned, and
 leaves every row its curvature. It gives up on anything else, which the general solver then takes.
 
 `problem` is ((X, y, weights, offset), shift, loss, (total weight, strengths, intercept)).
-`terms` is (2, outputs, rows): each row's curvature and, for softmax, its probabilities. It has no
-rows for the squared loss, whose curvature is constant and the same for all outputs.
+`terms` is (2, outputs, rows): each row's curvature and, for softmax, its probabilities.
 """
 
 from typing import Any
@@ -28,7 +27,7 @@ _lasso_step = apart(lasso.lasso_step)
 KEPT = 0.75
 _MOST_STEPS, _MOST_CUTS = 40, 12
 #: The least pivot, and the range in which costs and curvatures keep all their digits.
-_WEAKEST, _TINY, _HUGE = 1e-8, 1e-250, 1e250
+_WEAKEST, TINY, HUGE = 1e-8, 1e-250, 1e250
 _EPSILON = float(np.finfo(float).eps)
 
 
@@ -59,7 +58,7 @@ def _hessian(problem: Any, like: Any, terms: Any, coupled: bool, lower: Any, H: 
             for row in range(between.size):
                 both = terms[1, a, row] * terms[1, b, row]
                 between[row] = both * weights[row] if weights.size else both
-            factors = between if coupled else terms[0, a] if terms.size else weights
+            factors = between if coupled else terms[0, a]
             upper = _dense_gram(X, shift, factors, NO_EXTRAS, NOTHING, True, like)
             block = _mirrored(upper, size, True)
             for i in range(first, size):
@@ -79,11 +78,11 @@ def _hessian(problem: Any, like: Any, terms: Any, coupled: bool, lower: Any, H: 
 
 
 @helper
-def _least_pivot(H: Any, shift: Any, size: int, scale: Any) -> float:
+def least_pivot(H: Any, shift: Any, size: int, scale: Any) -> float:
     """The least share of a variable that is more than rounding, or NaN if H is out of range."""
     least = _WEAKEST
     for j in range(len(H)):
-        if H[j, j] and not _TINY < H[j, j] < _HUGE:
+        if H[j, j] and not TINY < H[j, j] < HUGE:
             return np.nan
         scale[j] = H[j, j] if H[j, j] else 1.0
         if shift is not None and j % size and H[j, j]:
@@ -97,19 +96,16 @@ def _least_pivot(H: Any, shift: Any, size: int, scale: Any) -> float:
 def _step(metric: Any, bounds: Any, theta: Any, gradient: Any, step: Any) -> float:
     """Write the Newton step, and return the fall that it promises: NaN if H cannot tell."""
     H, root, order = metric
-    gain, side = 0.0, len(H)
     for at in range(theta.size):
-        if gradient[at] and not H[at % side, at % side]:
+        if gradient[at] and not H[at, at]:
             return np.nan
     if bounds is None:
-        solved = _substitute(root, order, gradient.reshape(gradient.size // side, side))
+        solved, gain = _substitute(root, order, gradient.reshape(1, gradient.size)), 0.0
         for at in range(theta.size):
-            step[at] = -solved[at // side, at % side]
+            step[at] = -solved[0, at]
             gain -= 0.5 * step[at] * gradient[at]
     else:
-        for at in range(0, theta.size, side):
-            own = theta[at : at + side]
-            gain += _lasso_step(H, own, gradient[at:], bounds[0], bounds[1], step[at:])
+        gain = _lasso_step(H, theta, gradient, bounds[0], bounds[1], step)
     return gain
 
 
@@ -145,63 +141,62 @@ def newton(
     bounds: Any,
     like: Any,
     start: Any,
-    constant: bool,
     coupled: bool,
     aim: float,
     enough: float,
     dearness: float,
     rough: bool,
 ) -> Any:
-    """Each point's flat theta, gradient and cost side by side; the passes; and whether it arrived.
+    """Each point's flat theta, gradient and cost side by side, or none; and the passes.
 
     It arrives when the gap is under `aim` of J, after a step from under `enough`. `bounds` is None,
     or l1 and the lower bound for each row of the Hessian, which costs `dearness` passes.
     A `rough` run is only for a start: it stops at a gap of `enough`, and proves nothing.
     """
     problem, count = ((X, y, weights, offset), shift, loss, finishing), start.size
-    (outputs, size), side = start.shape, start.shape[1] if constant else count
+    (outputs, size), H = start.shape, np.empty((count, count))
     points, work = np.empty((1 + _MOST_STEPS, 2 * count + 1)), np.empty((3, count))
-    curvatures, H = np.empty(3 * outputs * (0 if constant else X.rows)), np.empty((side, side))
-    measured = curvatures[: curvatures.size // 3]
-    terms = curvatures[measured.size :].reshape(2, outputs, measured.size // outputs)
-    step, scale, least = work[0], work[1][:side], work[2]
+    curvatures = np.empty(3 * outputs * X.rows)
+    measured = curvatures[: outputs * X.rows]
+    terms = curvatures[measured.size :].reshape(2, outputs, X.rows)
+    step, scale, least = work[0], work[1], work[2]
     for at in range(count):
         points[0, at] = start[at // size, at % size]
     points[0, -1] = _evaluate(problem, start, points[0][count:], terms)
     metric, passes = (H, H, np.empty(0, np.intp)), 1
     last_gain, left, length, rounding = np.inf, 0.0, 1.0, 0.0
-    for index in range(_MOST_STEPS if _TINY < points[0, -1] < _HUGE else 0):
+    for index in range(_MOST_STEPS if TINY < points[0, -1] < HUGE else 0):
         theta, gradient, cost = points[index][:count], points[index][count:-1], points[index, -1]
         gain = _step(metric, bounds, theta, gradient, step) if left >= KEPT else np.inf
         allowed = aim * cost + rounding
-        if gain <= allowed and (constant or last_gain <= enough * cost):
-            return _last_step(points[: index + 1], step, gain), passes, True
+        if gain <= allowed and last_gain <= enough * cost:
+            return _last_step(points[: index + 1], step, gain), passes
         # A Hessian is kept if, at the present rate, steps will finish sooner than a new one would.
         serving = gain < np.inf and gain * (gain / last_gain) ** dearness <= allowed
-        if not (serving or (constant and index)):
+        if not serving:
             _hessian(problem, like, terms, coupled, lower, H)
-            passes, weakest = passes + 1, _least_pivot(H, shift, size, scale)
+            passes, weakest = passes + 1, least_pivot(H, shift, size, scale)
             if not weakest < 1e-4:
                 break
             for i in range(measured.size):
                 measured[i] = curvatures[measured.size + i]
             if bounds is None:
                 varying = 0
-                for j in range(side):
+                for j in range(count):
                     least[j], varying = weakest, varying + (H[j, j] > 0.0)
                 root, order = _pivoted_root(H, scale, least)
                 if order.size < varying:
                     break
                 metric = H, root, order
             gain = _step(metric, bounds, theta, gradient, step)
-        if not gain < np.inf or (constant and gain > last_gain / 2):
+        if not gain < np.inf:
             break
         if rough and gain <= enough * cost:
-            return _last_step(points[: index + 1], step, gain), passes, True
+            return _last_step(points[: index + 1], step, gain), passes
         reached, rounding = points[index + 1], 0.0
         for at in range(count):
             blur = 2 * _EPSILON * (theta[at] + step[at])
-            rounding += blur * blur * H[at % side, at % side]
+            rounding += blur * blur * H[at, at]
         noise = 1e-13 * cost + 4 * np.sqrt(cost * rounding) + rounding
         for _ in range(_MOST_CUTS):
             for at in range(count):
@@ -217,4 +212,4 @@ def newton(
         # A fall well beyond the promise means an exponential tail, where whole steps are too short.
         on_tail = cost - reached[-1] > (1.2 if length <= 1.0 else 1.6) * gain > 1e-3 * cost
         last_gain, length = gain, 2.0 if on_tail and bounds is None else 1.0
-    return points[:0], passes, False
+    return points[:0], passes

@@ -22,10 +22,14 @@ def range_error(what: str) -> ValueError:
     )
 
 
+def even_step(shape: tuple[int, ...]) -> int:
+    """The distance between a few rows that are spread evenly."""
+    return -(-shape[0] // (_TYPICAL if shape[1] < 1024 else 5))
+
+
 def typical_rows(batch: Batch) -> np.ndarray:
     """A few rows, spread evenly by weight."""
-    count = _TYPICAL if batch.X.shape[1] < 1024 else 5
-    rows = np.arange(0, batch.rows, -(-batch.rows // count))
+    count = len(rows := np.arange(0, batch.rows, even_step(batch.X.shape)))
     if batch.weights is None or 20 * min(batch.weights[rows].tolist()) > batch.weight / batch.rows:
         return rows
     rows = np.append(np.arange(0, batch.rows, -(-batch.rows // 1024)), batch.weights.argmax())

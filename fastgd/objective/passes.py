@@ -13,8 +13,8 @@ from fastgd.kernels.storage import NOTHING, Sparse, Storage, read_only, select_c
 from fastgd.losses.loss import Loss
 from fastgd.runtime.threads import fold
 
-#: From this many outputs on, the register tile pays, as long as its panels fit in cache.
-_TILED_OUTPUTS, _TILED_COLUMNS = 5, 4096
+#: From this many outputs on the register tile pays, up to this many columns: its panels grow.
+_TILED = (5, 512), (9, 4096)
 #: The damping under which changes of curvature are compared, so that none is zero or negative.
 _COMPARED_DAMPING = 1e-3
 _NO_TERMS = np.empty((2, 0, 0))
@@ -29,11 +29,8 @@ class Scoring(NamedTuple):
 
 def cost_sums(scoring: Scoring, theta: np.ndarray, sloped: bool, span: Span) -> Any:
     arguments = *span, scoring.shift, theta, *scoring.loss.compiled(), sloped
-    if (
-        len(theta) < _TILED_OUTPUTS
-        or isinstance(span.X, Sparse)
-        or not 0 < span.X.columns <= _TILED_COLUMNS
-    ):
+    tiled = any(len(theta) >= outputs and 0 < span.X.columns <= most for outputs, most in _TILED)
+    if not tiled or isinstance(span.X, Sparse):
         return fused.cost_sums(*arguments, None, _NO_TERMS)
     return fused.cost_sums(*arguments, len(theta) if scoring.loss.is_softmax else LANES, _NO_TERMS)
 

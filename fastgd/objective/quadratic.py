@@ -8,13 +8,11 @@ import numpy as np
 from fastgd.data.products import gram_effort
 from fastgd.kernels.centres import SMALLEST
 from fastgd.kernels.gram import mirrored
+from fastgd.kernels.small_squares import CANCELLED
 from fastgd.kernels.storage import read_only
 from fastgd.objective import passes
 from fastgd.objective.centring import medians, range_error
 from fastgd.objective.problem import Point, Problem
-
-#: A cost this far below the terms that it is the sum of has lost too many digits.
-_CANCELLED = 1e-5
 
 
 def target_centres(problem: Problem) -> np.ndarray:
@@ -73,7 +71,7 @@ class Quadratic:
         sums[:, 0] += np.einsum("kj,kj->k", step, sums[:, 1:] + 0.5 * rise)
         sums[:, 1:] += rise
         terms = self.sums[:, 0] + np.einsum("kj,kj,j->k", step, step, self.gram.diagonal())
-        sound = not (sums[:, 0] < _CANCELLED * terms).any()
+        sound = not (sums[:, 0] < CANCELLED * terms).any()
         return self.problem.point(theta, sums), sound
 
     def evaluate(self, theta: np.ndarray) -> Point:

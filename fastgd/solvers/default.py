@@ -143,7 +143,7 @@ def solve(problem: Problem, start: np.ndarray | None, tol: float | None) -> Step
     sample, first = problem.sample, start
     if start is None and problem.loss.is_squared:
         first = np.zeros(problem.shape)
-    if small.suits(problem):
+    if small.suits(problem) and (start is None or not problem.loss.is_squared):
         theta = plain_start(problem) if first is None else first
         if points := small.descend(problem, theta, _tolerance(problem, tol, False)):
             yield from points

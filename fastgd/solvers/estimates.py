@@ -10,8 +10,12 @@ from fastgd.objective.problem import Problem
 _STEP, _NEWTON_STEPS = 50_000, 10
 
 
-def _factor(size: float) -> float:
+def factor(size: float) -> float:
     return size**3 / 270 + 2 * size**2
+
+
+def gram(rows: int, size: int) -> float:
+    return rows * (1 + size * (size + 16) / 90)
 
 
 def one_pass(problem: Problem) -> float:
@@ -24,8 +28,7 @@ def hessian(problem: Problem) -> float:
     """Forming and factoring it, for dense rows."""
     size, outputs = problem.size, 1 if problem.loss.is_squared else problem.outputs
     blocks = outputs * (outputs - 1) // 2 if problem.loss.is_softmax else outputs
-    row = 1 + size * (size + 16) / 90
-    return problem.source.size.rows * blocks * row + _factor(size * outputs)
+    return blocks * gram(problem.source.size.rows, size) + factor(size * outputs)
 
 
 def diagonal_step(problem: Problem) -> float:
@@ -37,7 +40,7 @@ def dense_fit(problem: Problem) -> float:
     """A whole fit by the Hessian of the features, with threads."""
     rows, parameters = problem.source.size.rows, problem.size * problem.outputs
     if problem.is_sparse:
-        whole = 10 * one_pass(problem) + _factor(
+        whole = 10 * one_pass(problem) + factor(
             problem.size if problem.loss.is_squared else parameters
         )
     else:
@@ -50,4 +53,4 @@ def row_space_fit(problem: Problem) -> float:
     products = 3 * rows**2 + 200_000 if problem.is_sparse else rows**2 * problem.size / 170
     factors = 1 if loss.is_squared else _NEWTON_STEPS * problem.outputs * (1 + 3 * loss.is_softmax)
     products += loss.is_softmax * _NEWTON_STEPS * (problem.outputs * rows) ** 2 / 4
-    return products + factors * (_factor(rows) + 3 * _STEP)
+    return products + factors * (factor(rows) + 3 * _STEP)

@@ -5,6 +5,7 @@ from collections.abc import Generator
 import numpy as np
 
 from fastgd.kernels import compensated
+from fastgd.kernels.small_squares import WELL_CONDITIONED
 from fastgd.objective.metrics import DenseMetric
 from fastgd.objective.problem import Point, Problem
 from fastgd.objective.quadratic import Quadratic
@@ -13,8 +14,6 @@ from fastgd.solvers.guide import FLOAT32_WEAKEST
 from fastgd.solvers.small import PRECISE_CELLS
 from fastgd.solvers.start import first_point
 
-#: With no pivot below this, the Gram matrix alone gives about ten digits of each coefficient.
-_WELL_CONDITIONED = 1e-5
 #: The proven error of predictions, relative to y's spread, at which sampled descent stops.
 _PREDICTION_ERROR = 1e-8
 #: From this many features on, a Gram matrix in float32 and a pass beat one in float64.
@@ -53,7 +52,7 @@ def _by_gram(problem: Problem, start: np.ndarray | None) -> Steps:
     centre = problem.point(quadratic.centre, quadratic.sums.copy())
     theta = metric.smallest(centre.theta + metric.step(centre)[0])
     small = problem.source.size.rows * problem.size * problem.outputs <= PRECISE_CELLS
-    if not small and metric.factor.weakest > _WELL_CONDITIONED:
+    if not small and metric.factor.weakest > WELL_CONDITIONED:
         point, sound = quadratic.estimate(theta)
         if sound:
             yield point
