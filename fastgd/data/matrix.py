@@ -39,6 +39,11 @@ class Matrix(abc.ABC):
     def take(self, rows: Selection) -> Any:
         """Some rows, as a NumPy array or a SciPy sparse array."""
 
+    def take_columns(self, columns: np.ndarray) -> Any:
+        """A copy of some columns, laid out so that the same kernels read it."""
+        cells = self.take(slice(None))
+        return cells.take(columns, axis=1) if self.row_major else cells[:, columns]
+
     def dense(self, rows: Selection) -> np.ndarray:
         """Some rows, as a row-major float64 array."""
         taken = self.take(rows)

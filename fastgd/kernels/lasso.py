@@ -24,10 +24,8 @@ _plain_root = apart(plain_root)
 _SWEEPS, _ROUNDS = 30, 5000
 #: From this many variables on, the register tile factors them faster than appending does.
 _MANY = 48
-#: With less than this share of its curvature left, H cannot tell a variable from the others.
-_TRUSTED = 1e-9
-#: A weak pivot magnifies rounding in later ones. The product of two shares has to be over this.
-_TRUSTED_PAIR = 1e-12
+#: A pivot below this share of the terms that cancel in it may be only H's rounding.
+_TRUSTED = 1e-11
 #: The share that such a variable is given. Its step then runs on until some variable reaches zero.
 _STAND_IN = 1e-13
 
@@ -56,21 +54,34 @@ def _sweep(model: Any, slope: Any, theta: Any) -> bool:
 
 
 @helper
+def _is_trusted(H: Any, free: Any, count: int, left: float) -> bool:
+    """Whether `left`, the squared pivot of the factor's column `count`, is more than rounding."""
+    R, members, _, work = free
+    terms, weakest, blend = H[members[count], members[count]], 1.0, work[1][:count]
+    for t in range(count):
+        blend[t], weakest = R[t, count], lesser(weakest, R[t, t] ** 2 / H[members[t], members[t]])
+    if left * weakest > 100 * _TRUSTED * terms:  # only a weak pivot makes large terms
+        return True
+    backward(R, blend)
+    for t in range(count):
+        terms += blend[t] * blend[t] * H[members[t], members[t]]
+    return left > _TRUSTED * terms
+
+
+@helper
 def _append(model: Any, free: Any, count: int, j: int) -> bool:
     """Make variable j the factor's next. Returns whether the others cannot stand in for it."""
     H, (R, members, _, work) = model[0], free
-    column, weakest = work[0][:count], 1.0
+    column, members[count] = work[0][:count], j
     for t in range(count):
         column[t] = H[j, members[t]]
-        weakest = lesser(weakest, R[t, t] * R[t, t] / H[members[t], members[t]])
     forward(R, column)
-    left = H[j, j] - dot(column, column)
-    if not left > greater(_TRUSTED, _TRUSTED_PAIR / weakest) * H[j, j]:
-        left = 0.0
     for t in range(count):
         R[t, count] = column[t]
-    R[count, count], members[count] = np.sqrt(left if left else _STAND_IN * H[j, j]), j
-    return left > 0.0
+    left = H[j, j] - dot(column, column)
+    distinct = _is_trusted(H, free, count, left)
+    R[count, count] = np.sqrt(left if distinct else _STAND_IN * H[j, j])
+    return distinct
 
 
 @helper
@@ -134,50 +145,49 @@ def _urge(model: Any, j: int, slope: float) -> float:
 
 
 @allocating
-def _factor_at_once(H: Any, free: Any, state: Any) -> int:
-    """Free all that may be, if they are many and well conditioned. Returns how many were."""
-    R, members, (theta, _, _, signs, kinked), count = free[0], free[1], state, 0
-    for j in range(theta.size):
-        if H[j, j] > 0.0 and (theta[j] or not kinked[j]):
-            members[count], count = j, count + 1
-    if count < _MANY:
-        return 0
-    own, root = np.empty((count, count)), np.zeros((count, count))
-    for t in range(count):
-        for u in range(t, count):
+def _factor_at_once(H: Any, free: Any, listed: int) -> int:
+    """Factor the `listed` members, up to one that is in doubt. Returns how many that is."""
+    R, members = free[0], free[1]
+    own, root = np.empty((listed, listed)), np.zeros((listed, listed))
+    for t in range(listed):
+        for u in range(t, listed):
             own[t, u] = H[members[t], members[u]]
-    if not _plain_root(own, root):
-        return 0
-    for t in range(count):
-        if not root[t, t] * root[t, t] > np.sqrt(_TRUSTED_PAIR) * own[t, t]:
-            return 0
-    for t in range(count):
-        signs[members[t]] = kinked[members[t]] * (1.0 if theta[members[t]] > 0.0 else -1.0)
-        for u in range(t, count):
+    _plain_root(own, root)
+    for t in range(listed):
+        for u in range(t, listed):
             R[t, u] = root[t, u]
-    return count
+        if not (R[t, t] > 0.0 and _is_trusted(H, free, t, R[t, t] ** 2)):
+            return t
+    return listed
 
 
 @allocating
 def _guess(model: Any, free: Any, start: Any, state: Any) -> int:
     """Free what coordinate descent leaves away from zero. Returns how many, or -1 if in doubt."""
-    (H, gradient, l1, lower), (theta, _, slope, signs, kinked) = model, state
+    (H, gradient, l1, lower), (theta, _, slope, signs, kinked), members = model, state, free[1]
     for j in range(theta.size):
         theta[j], slope[j] = start[j], gradient[j]
         kinked[j] = H[j, j] > 0.0 and (l1[j] > 0.0 or lower[j] == 0.0)
     for _ in range(_SWEEPS):
         if not _sweep(model, slope, theta):
             break
-    count = _factor_at_once(H, free, state)
-    for kind in range(0 if count else 2):  # those that are never fixed at zero come first
+    listed = 0
+    for kind in range(3):  # first those that are never fixed at zero, and last the newcomers
         for j in range(theta.size):
-            if kinked[j] == kind and H[j, j] > 0.0 and (theta[j] or not kind):
-                if _append(model, free, count, j):
-                    signs[j], count = kind * (1.0 if theta[j] > 0.0 else -1.0), count + 1
-                elif kind:
-                    theta[j] = 0.0
-                else:
-                    return -1
+            own = (1 if start[j] else 2) if kinked[j] else 0
+            if own == kind and H[j, j] > 0.0 and (theta[j] or not kind):
+                members[listed], listed = j, listed + 1
+    count = _factor_at_once(H, free, listed) if listed >= _MANY else 0
+    for place in range(count, listed):
+        j = members[place]
+        if _append(model, free, count, j):
+            count += 1
+        elif kinked[j]:
+            theta[j] = 0.0
+        else:
+            return -1
+    for t in range(count):
+        signs[members[t]] = kinked[members[t]] * (1.0 if theta[members[t]] > 0.0 else -1.0)
     return count
 
 

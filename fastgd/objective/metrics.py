@@ -182,6 +182,13 @@ class DenseMetric:
         return self._whole(flat)
 
 
+def _level(problem: Problem, step: np.ndarray) -> np.ndarray:
+    """`step`, less what it adds to all classes alike: only the weak penalty could undo that."""
+    if problem.loss.is_softmax and problem.penalty.smooth:
+        step -= step.mean(axis=0)
+    return step
+
+
 class DiagonalMetric:
     """The curvature of each centred column alone: all that very wide data can afford.
 
@@ -193,7 +200,7 @@ class DiagonalMetric:
         self, problem: Problem, theta: np.ndarray, damping: float, even: bool = False
     ) -> None:
         means, squares = problem.moments(theta[: 1 if problem.loss.is_squared else None], damping)
-        level = means[:, :1]
+        self.problem, level = problem, means[:, :1]
         self.centres = np.divide(
             means, level, out=np.zeros_like(means), where=(level > 0) & problem.intercept
         )
@@ -208,7 +215,7 @@ class DiagonalMetric:
     def solve(self, gradient: np.ndarray, free: np.ndarray | None = None) -> np.ndarray:
         """Entries that are not `free` stay zero."""
         centred_step(gradient, self.centres, self.scales, free, step := np.empty(gradient.shape))
-        return step
+        return _level(self.problem, step)
 
     def most_gap(self, steepest: np.ndarray, l2: np.ndarray) -> float:
         """A bound on the gap in J, from the curvature that l2 gives every coefficient."""
@@ -226,8 +233,9 @@ class BlockMetric:
         problem.refuse_non_finite(blocks)
         diagonals = np.einsum("kjj->kj", blocks)
         diagonals += problem.penalty.l2 + 1e-9 * diagonals  # so that no direction is left out
-        self.factors = [Factor(block) for block in blocks]
+        self.problem, self.factors = problem, [Factor(block) for block in blocks]
 
     def solve(self, gradient: np.ndarray, free: None = None) -> np.ndarray:
         pairs = zip(self.factors, gradient, strict=True)
-        return np.concatenate([factor.solve(own[None]) for factor, own in pairs])
+        steps = [factor.solve(own[None]) for factor, own in pairs]
+        return _level(self.problem, np.concatenate(steps))

@@ -5,6 +5,7 @@ columns. Without an intercept its place stays zero, as do its gradient and curva
 """
 
 import copy
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgd.data.batch import Batch, Effort
+from fastgd.data.batch import Batch, Effort, as_matrix
 from fastgd.data.products import gram_effort
 from fastgd.data.source import Memory, Source
 from fastgd.kernels import compensated, fused
@@ -75,6 +76,14 @@ class Problem:
         other = copy.copy(self)
         other.source, other.sample = Memory(batch), None
         return other
+
+    def with_columns(self, columns: np.ndarray) -> "Problem":
+        """J on a copy of only these columns, for rows in memory."""
+        batch, (l1, l2) = self.source.first(), self.penalty.strengths[:, 1 + columns]
+        source = Memory(dataclasses.replace(batch, X=as_matrix(batch.X.take_columns(columns))))
+        penalty = Penalty(len(columns), l1, l2, self.penalty.positive)
+        shift = None if self.shift is None else read_only(self.shift[columns])
+        return Problem(source, self.loss, penalty, self.outputs, self.intercept, shift)
 
     def without_penalty(self, loss: Loss | None = None) -> "Problem":
         """The mean of this or another loss on the same rows."""

@@ -33,9 +33,10 @@ def separation_scale(problem: Problem, first_cost: float) -> float:
     return 1.0 if problem.loss.link == "logit" else min(abs(first_cost), 1.0)
 
 
-def _advance(
+def advance(
     problem: Problem, point: Point, direction: np.ndarray, gain: float, noise: float, flat: float
 ) -> Trial | None:
+    """The line search along a step that promises `gain`."""
     penalty = problem.penalty
 
     def slope(at: Point, side: np.ndarray) -> float:
@@ -213,7 +214,7 @@ class _Descent:
             self.sliding + 1 if 0.01 < gain / self.last_gain < 0.5 and not guide.age else 0
         )
         far = self.sliding >= 3 and gain > 1e3 * INVISIBLE * max(abs(point.cost), self.separation)
-        trial = _advance(self.problem, point, direction, gain, noise, 0.03 if far else 0.6)
+        trial = advance(self.problem, point, direction, gain, noise, 0.03 if far else 0.6)
         if trial is None or np.array_equal(trial.point.theta, point.theta):
             return None
         self.secants.add(point, trial.point)
