@@ -95,6 +95,16 @@ def test_a_weak_l1_on_raw_columns(shape, loss):
     assert_optimal(data, data.fit())
 
 
+@pytest.mark.parametrize(("outputs", "layout", "rows"), [(3, "C", 100), (8, "F", 200)])
+@pytest.mark.parametrize("columns", ["raw", "independent"])
+def test_l1_on_wide_data_with_several_classes(outputs, layout, rows, columns):
+    data = problem("logistic", outputs, rows, 900, columns=columns, layout=layout, l1=0.005)
+    model = data.fit()
+    assert_optimal(data, model)
+    assert (np.diff(model.history) <= 1e-12 * model.cost).all()
+    assert 0 < np.count_nonzero(model.coef) < rows * outputs
+
+
 @pytest.mark.parametrize("size", [1, 7, 8, 23, 24, 25, 100, 333, 1450])
 def test_the_plain_factor(size):
     cells = np.random.default_rng(size).standard_normal((size + 20, size)) * np.logspace(

@@ -138,7 +138,7 @@ def _blur(H: Any, step: Any) -> float:
 
 @helper
 def _urge(model: Any, j: int, slope: float) -> float:
-    """By how much a fixed variable's slope outweighs l1, beyond rounding, in its own scale."""
+    """By how much a fixed variable's slope outweighs l1, and its rounding, in its own scale."""
     H, gradient, l1, lower = model
     pull = -slope if lower[j] == 0.0 else abs(slope)
     return (pull - l1[j] - 1e-14 * (l1[j] + abs(gradient[j]))) / np.sqrt(H[j, j])
@@ -252,7 +252,7 @@ def lasso_step(H: Any, start: Any, gradient: Any, l1: Any, lower: Any, out: Any)
         # What rounding left of the last solve is solved for again.
         if not exact:
             count, settled = _settle(free, count, theta, signs), True
-        elif most:
+        elif most > 1e-5 * np.sqrt(_blur(H, step)):  # or else it is the rounding of H @ step
             count = _admit(model, free, count, start, state, 0.4 * most)
             if count < 0:
                 break

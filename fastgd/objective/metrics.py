@@ -45,11 +45,15 @@ class DenseMetric:
         self.side, self.reference, self._probing = outputs * size, None, probing
         self._shifts = problem.shifts[slice(None) if columns is None else columns]
         diagonal = np.einsum("kjkj->kj", hessian)
+        if problem.loss.is_softmax:
+            self.reference = int(diagonal[:, 0 if problem.intercept else -1].argmax())
+            if not (probing or problem.penalty.smooth):  # float32 has given that sum a curvature
+                hessian[self.reference] -= hessian.sum(axis=0)
+                hessian[:, :, self.reference] -= hessian.sum(axis=2)
         self._squares = diagonal.copy()
         if problem.penalty.has_l2:
             diagonal += self.l2
-        if problem.loss.is_softmax:
-            self.reference = int(diagonal[:, 0 if problem.intercept else -1].argmax())
+        if self.reference is not None:
             hessian[self.reference, 0] = hessian[:, :, self.reference, 0] = 0.0
         self._hessian, self.curvature = hessian, np.maximum(diagonal, 0.0).ravel()
 
@@ -134,6 +138,9 @@ class DenseMetric:
         thetas, gradients = (
             np.array(self._flat(v), order="C") for v in (point.theta, point.gradient)
         )
+        if self.reference is not None:  # the data's slopes sum to zero, but for rounding
+            data = gradients.reshape(self.block) - self.l2 * thetas.reshape(self.block)
+            gradients.reshape(self.block)[self.reference] -= data.sum(axis=0)
         steps, falls = np.zeros(thetas.shape), np.empty(len(thetas))
 
         def solve(cases: Iterable[int]) -> None:

@@ -1,4 +1,4 @@
-"""Softmax with l1 on wide data, where one Hessian cannot hold all the columns in play for all classes.
+"""Softmax with l1 on wide data, where one Hessian would hold mostly coefficients that are zero.
 
 Each round, every class takes a proximal Newton step of its own, which finds the coefficients that
 are not zero. L-BFGS on those, in the classes' Hessians, then makes up for how the classes interact.
@@ -9,14 +9,22 @@ import itertools
 import numpy as np
 
 from fastgd.objective.by_class import ClassMetric
-from fastgd.objective.metrics import MOST_DENSE, DiagonalMetric
+from fastgd.objective.metrics import MOST_DENSE, DiagonalMetric, coupled_size
 from fastgd.objective.problem import Point, Problem
 from fastgd.solvers.driver import PLAUSIBLE, STALLED, Steps
-from fastgd.solvers.newton import advance
+from fastgd.solvers.newton import MOST_PROVED, advance
 from fastgd.solvers.quasi_newton import Landscape, quasi_newton
 
 #: L-BFGS takes a few steps while a round gains over this share of J, and then many.
 _EARLY_GAIN, _FEW_STEPS, _MANY_STEPS = 2e-3, 5, 200
+
+
+def suits(problem: Problem) -> bool:
+    """Long or sparse data is served as well by a diagonal. With l1 on all, nothing separates."""
+    if not (problem.loss.is_softmax and problem.penalty.l1[1:].all()):
+        return False
+    wide = problem.size > problem.source.size.rows / 2 and coupled_size(problem) > MOST_PROVED
+    return wide and problem.source.in_memory and not problem.is_sparse
 
 
 def _working_set(problem: Problem, point: Point, scales: np.ndarray) -> np.ndarray:

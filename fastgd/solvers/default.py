@@ -8,7 +8,7 @@ from fastgd.objective.metrics import MOST_DENSE, coupled_size
 from fastgd.objective.problem import Point, Problem
 from fastgd.solvers import by_class, diagonal, estimates, least_squares, row_space, small
 from fastgd.solvers.driver import CONVERGED, STALLED, Steps, run_quietly
-from fastgd.solvers.guide import Guide, Outgrown, needs_working_set, suits_classes_apart
+from fastgd.solvers.guide import Guide, Outgrown, needs_working_set
 from fastgd.solvers.newton import MOST_PROVED, PROMISED, Tolerance, newton
 from fastgd.solvers.quasi_newton import quasi_newton
 from fastgd.solvers.start import first_point, plain_start, proof_sample, sample_start
@@ -118,15 +118,16 @@ def descend(problem: Problem, point: Point, tol: float | None) -> Steps:
             return (yield from least_squares.solve(problem, None))
         if stop != STALLED and problem.source.in_memory and not problem.sample:
             problem.sample = proof_sample(problem)
+    if by_class.suits(problem):
+        stop = yield from _tracking(by_class.descend(problem, point, tol or PROMISED), last)
+        in_play = coupled_size(problem, np.count_nonzero(last[0].theta.any(axis=0)))
+        if stop != STALLED and in_play > MOST_PROVED:
+            return stop
     try:
         guide = Guide(problem, last[0])
         steps = newton(guide, last[0], _tolerance(problem, tol, guide.sampled))
         return (yield from _tracking(steps, last))
     except Outgrown:
-        if suits_classes_apart(problem):
-            stop = yield from _tracking(by_class.descend(problem, last[0], tol or PROMISED), last)
-            if stop != STALLED:
-                return stop
         return (yield from by_diagonal(math.inf))
 
 

@@ -15,8 +15,8 @@ from fastgd.objective.problem import Point, Problem
 from fastgd.solvers import estimates
 
 LEAST_DAMPING = 1e-7
-#: Sparse passes are so cheap, and a set so wasteful for softmax, that other methods soon win.
-_MOST_IN_SMALL_SET = 2048
+#: Sparse passes are so cheap that a large Hessian pays for them later than for dense ones.
+_MOST_IN_SPARSE_SET = 2048
 #: From this size on, float32 halves the time of a Hessian; and the least pivot it serves.
 _FLOAT32_SIZE, FLOAT32_WEAKEST = 24, 1e-4
 #: A quicker Hessian of all rows stays in float64, which saves a step.
@@ -54,13 +54,6 @@ def needs_working_set(problem: Problem) -> bool:
         )
     )
     return coupled_size(problem) > (600 if saving else 128)
-
-
-def suits_classes_apart(problem: Problem) -> bool:
-    """Whether `by_class` can take over from a working set. A diagonal serves long or sparse data."""
-    dense = problem.source.in_memory and not problem.is_sparse
-    wide = problem.size > problem.source.size.rows / 2
-    return problem.loss.is_softmax and dense and wide and not problem.penalty.free.any()
 
 
 class Guide:
@@ -107,8 +100,9 @@ class Guide:
         urgency, problem = self._violations(point), self.problem
         urgency[(point.theta != 0).any(axis=0)[1:]] = np.inf
         wanted, used = np.flatnonzero(urgency), int(np.isinf(urgency).sum())
-        small = problem.is_sparse or suits_classes_apart(problem)
-        most = (_MOST_IN_SMALL_SET if small else MOST_DENSE) // coupled_size(problem, 1)
+        most = (_MOST_IN_SPARSE_SET if problem.is_sparse else MOST_DENSE) // coupled_size(
+            problem, 1
+        )
         count = min(max(2 * used, min(128, 32 + problem.source.size.rows // 4)), len(wanted))
         filled = self.columns is not None and used > 0.8 * len(self.columns)
         if filled and 2 * len(wanted) < problem.source.size.rows and len(urgency) <= most:
