@@ -58,6 +58,8 @@ def _fit_each_way(cells: np.ndarray, layout: str) -> None:
             fit(rows, y, **penalty, **options).score(rows, y)
             fit(rows, y > 0.5, "logistic", **penalty, **options, max_steps=30)
         fit(repeated, np.column_stack([y, y]), **options)
+        alike = _laid_out(np.column_stack([cells, cells[:, 0] + 1e-6 * cells[::-1, 0]]), layout)
+        fit(alike, y, l1=1e-12, **options)
         classes = np.arange(len(y)) % 5
         fit(X, classes, "logistic", l2=1.0, **options).predict_proba(X)
         fit(X, y, l1=1e-3, solver=SGD(epochs=1), **options)

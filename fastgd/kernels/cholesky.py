@@ -37,7 +37,7 @@ def pivoted_root(A: Any, scale: Any, least: Any) -> Any:
     The next pivot is the variable with the largest share of its `scale` left unexplained, as long
     as that share is over its `least`.
     """
-    size, rank = len(scale), 0
+    size, rank = len(scale), np.intp(0)
     root, order, left = np.zeros((size, size)), np.empty(size, np.intp), np.empty(size)
     for j in range(size):
         order[j], left[j] = j, A[j, j]

@@ -1,4 +1,4 @@
-"""Softmax with l1 on wide data, where one Hessian would hold mostly coefficients that are zero.
+"""Softmax with l1 on many columns, where one Hessian would hold mostly coefficients at zero.
 
 Each round, every class takes a proximal Newton step of its own, which finds the coefficients that
 are not zero. L-BFGS on those, in the classes' Hessians, then makes up for how the classes interact.
@@ -17,14 +17,17 @@ from fastgd.solvers.quasi_newton import Landscape, quasi_newton
 
 #: L-BFGS takes a few steps while a round gains over this share of J, and then many.
 _EARLY_GAIN, _FEW_STEPS, _MANY_STEPS = 2e-3, 5, 200
+#: With few rows, one Hessian is singular, and slow from fewer parameters on.
+_MOST_IF_WIDE = 600
 
 
 def suits(problem: Problem) -> bool:
-    """Long or sparse data is served as well by a diagonal. With l1 on all, nothing separates."""
+    """Sparse data is served as well by a diagonal. With l1 on all, nothing separates."""
     if not (problem.loss.is_softmax and problem.penalty.l1[1:].all()):
         return False
-    wide = problem.size > problem.source.size.rows / 2 and coupled_size(problem) > MOST_PROVED
-    return wide and problem.source.in_memory and not problem.is_sparse
+    most = _MOST_IF_WIDE if problem.size > problem.source.size.rows / 2 else MOST_PROVED
+    many = coupled_size(problem) > most
+    return many and problem.source.in_memory and not problem.is_sparse
 
 
 def _working_set(problem: Problem, point: Point, scales: np.ndarray) -> np.ndarray:
@@ -63,10 +66,15 @@ def descend(problem: Problem, point: Point, tol: float) -> Steps:
         chosen, aim = _working_set(problem, point, scales), tol / 20 * point.cost
         if (chosen.sum(axis=1) ** 2).sum() > MOST_DENSE**2:
             return STALLED
-        entries, theta = np.flatnonzero(chosen.any(axis=0)), np.zeros(problem.shape)
+        entries, part = np.flatnonzero(chosen.any(axis=0)), problem
+        if 2 * len(entries) < problem.size:  # a copy is then small, and its passes quick
+            part = problem.with_columns(entries[1:] - 1)
+        else:
+            entries = np.arange(problem.size)
         start = Point(point.theta.take(entries, 1), point.cost, point.gradient.take(entries, 1))
-        reached, gain = _round(
-            problem.with_columns(entries[1:] - 1), start, chosen[:, entries], aim
+        (reached, gain), theta = (
+            _round(part, start, chosen[:, entries], aim),
+            np.zeros(problem.shape),
         )
         theta[:, entries], fall = reached.theta, point.cost - reached.cost
         point = problem.evaluate(theta)
