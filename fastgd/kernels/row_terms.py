@@ -26,13 +26,14 @@ def _damp(workspace: Any, output: int, shared: bool, count: int, damping: float,
     """Each curvature, or `damping` times that of a parabola if that is more.
 
     The parabola has the loss's value and slope, and touches zero. If `shared`, the outputs have one
-    value between them.
+    value between them, and the parabola's curvature is added: it too couples them.
     """
     fields, values = workspace[fields_of(output) :], workspace[fields_of(0 if shared else output) :]
     for i in range(count):
         value, slope, curvature = values[VALUE + i], fields[SLOPE + i], fields[CURVATURE + i]
         least = 0.5 * damping * slope * (slope / abs(value)) if value else 0.0
-        out[i] = least if damping and least > curvature else curvature
+        damped = least + curvature if shared else least
+        out[i] = damped if damping and damped > curvature else curvature
 
 
 @kernel

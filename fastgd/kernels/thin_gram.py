@@ -7,7 +7,7 @@ weights and two for weighted columns, and each entry is the dot product of two l
 from typing import Any
 
 import numpy as np
-from numba import types
+from numba import intp, types
 
 from fastgd.kernels.block import fill
 from fastgd.kernels.memory import line, lines, load, store
@@ -57,7 +57,7 @@ def _viewed(extras: Any, apart: Any) -> Any:
     """`extras` as it is if its lines are contiguous, and otherwise as `Rows` of its transpose."""
 
     def turned(extras: Any, apart: Any) -> Any:
-        (count, rows), streams = extras.shape, np.intp(0 if apart is None else apart)
+        (count, rows), streams = extras.shape, intp(0 if apart is None else apart)
         return Rows(extras.T.reshape(extras.size), count, rows, count, streams)
 
     return (lambda extras, apart: extras) if extras.layout == "C" else turned

@@ -6,6 +6,7 @@ A factor R is upper triangular and row-major, and R.T @ R is the matrix.
 from typing import Any
 
 import numpy as np
+from numba import intp
 
 from fastgd.kernels.block import dot
 from fastgd.kernels.cholesky import subtract_multiple
@@ -86,7 +87,7 @@ def _eliminate(A: Any, R: Any, flat: Any, panel: Any, above: Any) -> bool:
             for j in range(row.size):
                 row[j] *= scale
         first = top - top % _STRIP
-        view = Rows(flat, size, size, size, np.intp(0)), None, None
+        view = Rows(flat, size, size, size, intp(0)), None, None
         pack(view, (top, last), (first, size), panel[panel_index(shape, top, first) :], shape)
     return True
 

@@ -34,7 +34,9 @@ def typical_rows(batch: Batch) -> np.ndarray:
         return rows
     rows = np.append(np.arange(0, batch.rows, -(-batch.rows // 1024)), batch.weights.argmax())
     rows.sort()
-    reached = np.cumsum(batch.weights[rows], dtype=float)
+    weights = batch.weights[rows]
+    cap = np.sort(weights[weights > 0])[-5:][0]  # one heavy outlier should not be the median
+    reached = np.cumsum(np.minimum(weights, cap), dtype=float)
     return rows[np.searchsorted(reached, (np.arange(count) + 0.5) * (reached[-1] / count))]
 
 

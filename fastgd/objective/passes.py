@@ -1,5 +1,6 @@
 """What each kind of pass computes on one span of rows. These functions travel to Dask's workers."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,7 +87,15 @@ class Curvature:
         )
         self.slopes, self.own, self.diagonal, chances, self.values = terms
         self.chances = chances if loss.is_softmax else None
-        self.weights = span.weights if span.weights.size else 1.0
+        self.weights, self.damping = span.weights if span.weights.size else 1.0, damping
+
+    @functools.cached_property
+    def _pulls(self) -> np.ndarray:
+        """For softmax, damping adds the outer product of these: along each row's own slopes."""
+        values = self.values[0]
+        return np.asarray(
+            self.slopes * np.sqrt(self.damping / 2) / np.sqrt(np.where(values > 0, values, np.inf))
+        )
 
     @classmethod
     def at(cls, scoring: Scoring, theta: np.ndarray, damping: float, span: Span) -> "Curvature":
@@ -100,7 +109,9 @@ class Curvature:
         if a == b:
             return read_only(self.diagonal[a])
         assert self.chances is not None
-        return read_only(-self.weights * self.chances[a] * self.chances[b])
+        return read_only(
+            self._pulls[a] * self._pulls[b] - self.weights * self.chances[a] * self.chances[b]
+        )
 
     def times(self, change: np.ndarray) -> np.ndarray:
         """The change of the slopes for a `change` of the scores, (cases, outputs, rows)."""
@@ -109,7 +120,8 @@ class Curvature:
         # Measured from the likeliest class, so that nothing cancels when that is near certain.
         apart = change - np.take_along_axis(change, self.chances.argmax(axis=0)[None, None], 1)
         apart -= (self.chances * apart).sum(axis=1, keepdims=True)
-        return self.weights * self.chances * apart + (self.diagonal - self.own) * change
+        pulled = self._pulls * (self._pulls * apart).sum(axis=1, keepdims=True)
+        return np.asarray(self.weights * self.chances * apart + pulled)
 
 
 def hessian_sums(

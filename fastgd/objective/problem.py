@@ -81,6 +81,7 @@ class Problem:
         """J on a copy of only these columns, for rows in memory."""
         batch, (l1, l2) = self.source.first(), self.penalty.strengths[:, 1 + columns]
         source = Memory(dataclasses.replace(batch, X=as_matrix(batch.X.take_columns(columns))))
+        source.meter = self.source.meter
         penalty = Penalty(len(columns), l1, l2, self.penalty.positive)
         shift = None if self.shift is None else read_only(self.shift[columns])
         return Problem(source, self.loss, penalty, self.outputs, self.intercept, shift)

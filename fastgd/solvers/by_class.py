@@ -25,8 +25,9 @@ def suits(problem: Problem) -> bool:
     """Sparse data is served as well by a diagonal. With l1 on all, nothing separates."""
     if not (problem.loss.is_softmax and problem.penalty.l1[1:].all()):
         return False
-    most = _MOST_IF_WIDE if problem.size > problem.source.size.rows / 2 else MOST_PROVED
-    many = coupled_size(problem) > most
+    rows, parameters = problem.source.size.rows, coupled_size(problem)
+    most = MOST_PROVED if rows < 4 * parameters else MOST_DENSE  # with many rows, passes count
+    many = parameters > (_MOST_IF_WIDE if rows < 2 * problem.size else most)
     return many and problem.source.in_memory and not problem.is_sparse
 
 

@@ -120,7 +120,7 @@ def descend(problem: Problem, point: Point, tol: float | None) -> Steps:
             problem.sample = proof_sample(problem)
     if by_class.suits(problem):
         stop = yield from _tracking(by_class.descend(problem, point, tol or PROMISED), last)
-        in_play = coupled_size(problem, np.count_nonzero(last[0].theta.any(axis=0)))
+        in_play = coupled_size(problem, int(last[0].theta.any(axis=0).sum()))
         if stop != STALLED and in_play > MOST_PROVED:
             return stop
     try:

@@ -161,17 +161,18 @@ class Guide:
             return bool(np.delete(self._violations(point), self.columns).any())
         return self.sampled and self.metric.overlooks(point)
 
-    def retention(self, point: Point, step: np.ndarray, needed: float) -> tuple[float, float]:
+    def retention(self, point: Point, step: np.ndarray, needed: float) -> tuple[float, float, bool]:
         """The least share of its curvature that a row has left since the metric, and would keep.
 
         The second is over the longest step that the true Hessian could take in place of `step`.
         A generous guess at that step usually saves a pass. It stands if `needed` is not left.
+        Last comes whether that step is known to raise no row's curvature by much.
         """
-        thetas = self.metric.theta, point.theta
-        left, kept = self.rows.retention(*thetas, point.theta + step / (0.1 * self.share))
+        thetas = [self.metric.theta, point.theta, point.theta + step / (0.1 * self.share)]
+        left, kept, *back = self.rows.retention(*thetas, *[point.theta] * (not self.sampled))
         if max(needed, 1e-3) <= left and (left < 0.1 or kept < KEPT):
             (kept,) = self.rows.retention(point.theta, point.theta + step / (left * self.share))
-        return (left, kept) if left >= 1e-3 else (0.0, 0.0)
+        return (left, kept, min(back, default=0) > 0.1) if left >= 1e-3 else (0.0, 0.0, False)
 
     def chases_outlier(self, step: np.ndarray) -> bool:
         """Whether `step` is mostly along a column whose usual values it hardly feels."""

@@ -29,6 +29,7 @@ def _refine(problem: Problem, metric: DenseMetric, theta: np.ndarray, precise: b
         step, gain = metric.step(point)
         rounding = metric.rounding(theta)  # (2ε)² times the squared size of theta
         done = gain * metric.factor.error**2 <= digits**2 * 5e30 * rounding
+        done &= problem.penalty.smooth or gain <= 1e-10 * point.cost  # l1's steps are less exact
         if done or not gain < last_gain / 2:
             break
         yield point

@@ -116,13 +116,13 @@ class _Descent:
         if point.cost == 0 and self.separation and self.problem.loss.link == "logit":
             return Stop("separation", point.theta)
         # A small gain proves nothing while a row that dominates the curvature is about to lose it.
-        left, kept = guide.retention(point, step, gap / enough if enough else 0.0)
+        left, kept, gentle = guide.retention(point, step, gap / enough if enough else 0.0)
         if kept >= KEPT and gap <= left * enough:
             faded = guide.rank < self.first_rank and point.cost < 1e-8 * self.separation
             if faded:  # rows ran so far along a direction that it has no curvature left
                 return Stop("separation", point.theta - self.start)
             # A long step that gains little runs between columns that all but agree.
-            short = not guide.sampled and guide.metric.extents(step).sum() < 1e6 * gain
+            short = gentle and guide.metric.extents(step).sum() < 1e6 * gain
             self.safe_step = step if short else None
             return CONVERGED if close else False
         if not (vanished or failed) and left >= (0.02 if guide.dear else 0.5):

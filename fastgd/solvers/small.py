@@ -39,7 +39,8 @@ def squares(
     """As `small_squares.solve`, and the passes. `plain` is X as a matrix that NumPy can convert."""
     precise, like = y.size * (1 + X.columns) <= PRECISE_CELLS, gram_layout(1 + X.columns + len(y))
     cells = read_only(np.ascontiguousarray(plain, float)) if precise else NO_EXTRAS
-    return *small_squares.solve(X, y, weights, cells, shift, *penalty, like), 1 + precise
+    found, costs = small_squares.solve(X, y, weights, cells, shift, *penalty, like)
+    return found, costs, 1 + precise
 
 
 def _by_squares(problem: Problem, bounds: Any) -> tuple[list[Point], int]:
