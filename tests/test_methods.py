@@ -1,5 +1,7 @@
 """Each method of the default solver, on the shapes that choose it, against independent answers."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,6 +10,7 @@ from scipy import linalg
 
 import fastgd as fg
 from bench import peers
+from fastgd.api import direct
 from fastgd.kernels.lasso import lasso_step
 from fastgd.kernels.lasso_root import lasso_root_step
 from fastgd.objective.factor import PlainFactor
@@ -28,10 +31,40 @@ def test_one_compiled_call_agrees_with_the_general_solver(loss, outputs, penalty
     data, found = problem(loss, outputs, weighted=True, **penalty), []
     descend = small.descend
     monkeypatch.setattr(small, "descend", lambda *given: found.append(descend(*given)) or found[0])
-    model = data.fit()
+    model = data.fit(max_steps=100)
     assert found[0]
     monkeypatch.setattr(small, "suits", lambda _: False)
-    same_fit(model, data.fit())
+    same_fit(model, data.fit(max_steps=100))
+
+
+@pytest.mark.parametrize(("rows", "outputs"), [(30, 1), (30, 3), (700, 1), (700, 2)])
+@pytest.mark.parametrize(
+    "form", [{}, {"weighted": True, "l2": 0.1}, {"layout": "F", "dtype": "f4"}]
+)
+def test_the_direct_way_gives_the_same_model(rows, outputs, form):
+    data = problem("squared", outputs, rows, **form)
+    model, usual = (
+        direct.least_squares(data.X, data.y, data.weights, data.spec.l2),
+        data.fit(max_steps=9),
+    )
+    assert_optimal(data, model)
+    for field in dataclasses.fields(model):
+        own, expected = getattr(model, field.name), getattr(usual, field.name)
+        if isinstance(expected, np.ndarray | float):
+            close(own, expected, 1e-12)
+        else:
+            assert own == expected
+
+
+@pytest.mark.parametrize("fault", ["X", "y", "weights", "negative", "zero"])
+def test_the_direct_way_leaves_faults_to_be_named(fault):
+    data = problem(weighted=True)
+    if fault in ("negative", "zero"):
+        data.weights[3 if fault == "negative" else slice(None)] = -0.1 * (fault == "negative")
+    else:
+        getattr(data, fault)[3] = np.nan
+    with pytest.raises(ValueError, match="all zero" if fault == "zero" else "row 3"):
+        data.fit()
 
 
 def test_a_small_fit_reports_each_step():
@@ -92,6 +125,11 @@ def test_a_rough_gram_matrix_loses_no_digits_of_any_target(shape):
 @pytest.mark.parametrize("loss", ["squared", "poisson"])
 def test_a_weak_l1_on_raw_columns(shape, loss):
     data = problem(loss, 1, *shape, l1=1e-3)
+    assert_optimal(data, data.fit())
+
+
+def test_l1_with_several_classes_and_a_hessian_in_float32():
+    data = problem("logistic", 6, 1000, 100, l1=2e-3, seed=0)
     assert_optimal(data, data.fit())
 
 

@@ -119,3 +119,11 @@ def test_rank_and_singular_values(shape, intercept):
     )
     assert ours.rank_ == theirs.rank_
     close(ours.singular_, theirs.singular_, 1e-8, 1e-9)
+
+
+def test_parameters_are_checked_again_when_they_change():
+    data = problem()
+    estimator = fg.sklearn.Ridge(1.0).fit(data.X, data.y)
+    for wrong in ({"alpha": -1.0}, {"alpha": 1.0, "fit_intercept": 1}):
+        with pytest.raises(ValueError, match="parameter of Ridge"):
+            estimator.set_params(**wrong).fit(data.X, data.y)

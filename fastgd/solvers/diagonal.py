@@ -23,8 +23,8 @@ def landscape(
 ) -> Landscape:
     """`even` is as for `DiagonalMetric`. Unless `final`, a Hessian will check an estimate."""
     squared, first_cost = problem.loss.is_squared, abs(first.cost)
-    if squared:
-        first_cost = problem.evaluate(plain_start(problem)).cost
+    if squared and not np.array_equal(plain := plain_start(problem), first.theta):
+        first_cost = problem.evaluate(plain).cost
     separation = separation_scale(problem, first_cost)
     several = problem.outputs > 1 and not squared and coupled_size(problem) > MOST_PROVED
     small = problem.size <= 512 and problem.outputs * problem.size**2 < 1 << 25

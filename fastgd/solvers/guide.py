@@ -174,13 +174,14 @@ class Guide:
             (kept,) = self.rows.retention(point.theta, point.theta + step / (left * self.share))
         return (left, kept, min(back, default=0) > 0.1) if left >= 1e-3 else (0.0, 0.0, False)
 
-    def chases_outlier(self, step: np.ndarray) -> bool:
-        """Whether `step` is mostly along a column whose usual values it hardly feels."""
-        moves = self.metric.extents(step).max(axis=0)
-        if not (entry := int(moves.argmax())):
-            return False
-        usual = np.median(np.abs(self.problem.typical_cells()[:, entry - 1]))
-        return bool(np.abs(step[:, entry]).max() * (usual or 1.0) < 1e-6)
+    def chases_outlier(self, step: np.ndarray, gain: float) -> bool:
+        """Whether `step` moves along a column whose curvature is far beyond its usual values'."""
+        metric, cells = self.metric, np.abs(self.problem.typical_cells())
+        usual, ones = np.median(cells, axis=0), np.ones(self.problem.shape)
+        curvature, usual = metric.extents(ones), np.where(usual > 0, usual, 1.0)
+        level = curvature[:, :1] if self.problem.intercept else (curvature[:, 1:] / usual**2).min()
+        moved = metric.extents(step)[:, 1:] > 0.01 * gain
+        return bool((moved & (curvature[:, 1:] > 100 * level * usual**2)).any())
 
     def is_opposed(self, point: Point, step: np.ndarray) -> bool:
         """Whether `step` raises a row's curvature. However small that is, it will push back."""

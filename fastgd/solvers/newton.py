@@ -132,7 +132,7 @@ class _Descent:
         if guide.distrust(point):
             return True
         # Rows are losing their curvature for no visible gain, and an outlier's can hide a wide gap.
-        if not self.separation or guide.chases_outlier(step):
+        if not self.separation or guide.chases_outlier(step, gain):
             pursued = gap > 1e-30 * max(abs(point.cost), self.separation)
         else:
             if not stuck:  # or else the step is only rounding
