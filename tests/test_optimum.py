@@ -97,9 +97,10 @@ def test_many_parameters_on_raw_columns(loss, outputs, shape):
     assert gap < 1e-10 * cost
 
 
-def test_separation_in_wide_data():
+@pytest.mark.parametrize(("loss", "seed"), [("logistic", 1), ("logistic", 2), ("poisson", 1)])
+def test_separation_in_wide_data(loss, seed):
     with pytest.warns(fg.ConvergenceWarning, match="separation"):
-        problem("logistic", rows=3000, features=6000, layout="sparse").fit()
+        problem(loss, rows=3000, features=6000, layout="sparse", seed=seed).fit()
 
 
 def test_memory_does_not_grow_as_features_squared():

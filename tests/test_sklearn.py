@@ -123,7 +123,7 @@ def test_rank_and_singular_values(shape, intercept):
 
 def test_parameters_are_checked_again_when_they_change():
     data = problem()
-    estimator = fg.sklearn.Ridge(1.0).fit(data.X, data.y)
+    estimator = fastgd.sklearn.Ridge(1.0).fit(data.X, data.y)
     for wrong in ({"alpha": -1.0}, {"alpha": 1.0, "fit_intercept": 1}):
         with pytest.raises(ValueError, match="parameter of Ridge"):
             estimator.set_params(**wrong).fit(data.X, data.y)

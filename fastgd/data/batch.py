@@ -54,7 +54,7 @@ def floats(values: np.ndarray | None, start: int, stop: int, dtype: Any = np.flo
     if values is None:
         return NOTHING
     part = values[start:stop]
-    if part.ndim == 2 and part.size > 8192 and part.dtype == dtype and part.flags.c_contiguous:
+    if part.size > max(8192, len(part)) and part.dtype == dtype and part.flags.c_contiguous:
         rows, out = storage_of(part), np.empty(part.shape[::-1], dtype)  # NumPy's copy is slow here
         transpose(rows, out.ravel(), (0, rows.rows), (0, rows.columns))
         return read_only(out)

@@ -15,6 +15,7 @@ from fastgd.runtime.threads import for_each
 
 #: The most parameters whose Hessian is held whole: it takes 128 MB.
 MOST_DENSE = 4096
+_MOST_FADING = 10
 
 
 def coupled_size(problem: Problem, size: int | None = None) -> int:
@@ -207,7 +208,8 @@ class DiagonalMetric:
         self, problem: Problem, theta: np.ndarray, damping: float, even: bool = False
     ) -> None:
         means, squares = problem.moments(theta[: 1 if problem.loss.is_squared else None], damping)
-        self.problem, level = problem, means[:, :1]
+        self.problem, self.level = problem, means[:, :1]
+        level = self.level
         self.centres = np.divide(
             means, level, out=np.zeros_like(means), where=(level > 0) & problem.intercept
         )
@@ -223,6 +225,14 @@ class DiagonalMetric:
         """Entries that are not `free` stay zero."""
         centred_step(gradient, self.centres, self.scales, free, step := np.empty(gradient.shape))
         return _level(self.problem, step)
+
+    def restrain(self, earlier: "DiagonalMetric") -> None:
+        """Let no column's curvature fade much faster than the mean of all rows' has.
+
+        Such a column would take steps so long that its other rows, now far out, changed sides.
+        """
+        fading = earlier.level / np.maximum(self.level, 1e-200)
+        np.minimum(self.scales, _MOST_FADING * fading * earlier.scales, out=self.scales)
 
     def most_gap(self, steepest: np.ndarray, l2: np.ndarray) -> float:
         """A bound on the gap in J, from the curvature that l2 gives every coefficient."""

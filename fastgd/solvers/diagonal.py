@@ -31,10 +31,16 @@ def landscape(
     blocks = several and small and problem.penalty.smooth and not even
     bounded = bool(problem.penalty.l2[1:].all() and not blocks)
 
+    earliest: DiagonalMetric | None = None
+
     def metric(point: Point) -> BlockMetric | DiagonalMetric:
+        nonlocal earliest
         if blocks:
             return BlockMetric(problem, point.theta, 1e-2)
-        return DiagonalMetric(problem, point.theta, 1e-2, even)
+        own = DiagonalMetric(problem, point.theta, 1e-2, even)
+        if separation:
+            own.restrain(earliest := earliest or own)
+        return own
 
     def allowed(point: Point) -> tuple[float, float]:
         cost, floor = abs(point.cost), max(1e-24 * first_cost, INVISIBLE * separation)
