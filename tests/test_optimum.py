@@ -9,6 +9,7 @@ from sklearn import linear_model
 
 import fastgd as fg
 from bench import hostile, peers, reference
+from fastgd.objective.problem import Problem
 from tests.helpers import KINDS, close, peak_bytes, problem
 
 #: Draws that each need one of the solver's safeguards.
@@ -101,6 +102,14 @@ def test_many_parameters_on_raw_columns(loss, outputs, shape):
 def test_separation_in_wide_data(loss, seed):
     with pytest.warns(fg.ConvergenceWarning, match="separation"):
         problem(loss, rows=3000, features=6000, layout="sparse", seed=seed).fit()
+
+
+@pytest.mark.parametrize("shape", [(80, 1300), (1500, 1100)])
+def test_complete_separation_needs_no_hessian(shape, monkeypatch):
+    monkeypatch.delattr(Problem, "hessian")
+    data = problem("logistic", 1, *shape)
+    with pytest.warns(fg.ConvergenceWarning, match="separation"):
+        assert data.fit().score(data.X, data.y) == 1
 
 
 def test_memory_does_not_grow_as_features_squared():

@@ -7,7 +7,7 @@ import numpy as np
 from fastgd.objective.metrics import MOST_DENSE, coupled_size
 from fastgd.objective.problem import Point, Problem
 from fastgd.solvers import by_class, diagonal, estimates, least_squares, row_space, small
-from fastgd.solvers.driver import CONVERGED, STALLED, Steps, run_quietly
+from fastgd.solvers.driver import CONVERGED, PLAUSIBLE, STALLED, Steps, run_quietly
 from fastgd.solvers.guide import Guide, Outgrown, needs_working_set
 from fastgd.solvers.newton import MOST_PROVED, PROMISED, Tolerance, newton
 from fastgd.solvers.quasi_newton import quasi_newton
@@ -49,12 +49,15 @@ def _affords(problem: Problem, numbers: int) -> bool:
     return numbers <= max(MOST_DENSE**2, min(2 * cells, (2 * MOST_DENSE) ** 2))
 
 
+def _is_underdetermined(problem: Problem) -> bool:
+    return problem.size > max(256, 1.5 * problem.source.size.rows)
+
+
 def _suits_row_space(problem: Problem) -> bool:
     rows, penalty, squared = problem.source.size.rows, problem.penalty, problem.loss.is_squared
     if not (penalty.smooth and problem.size > max(64, rows if squared else rows / 2)):
         return False
-    underdetermined = squared and problem.size > max(256, 1.5 * rows)
-    alike = penalty.l2[1:].all() if penalty.has_l2 else underdetermined
+    alike = penalty.l2[1:].all() if penalty.has_l2 else squared and _is_underdetermined(problem)
     whole = problem.head is not None and problem.head[0].rows == rows
     return bool(alike and whole and _affords(problem, coupled_size(problem, rows) * rows))
 
@@ -93,6 +96,9 @@ def descend(problem: Problem, point: Point, tol: float | None) -> Steps:
 
     # An estimate gets its proof from the Hessian, unless that costs many times the fit.
     final = not (affordable and (size <= MOST_PROVED or wide) and problem.penalty.smooth)
+    # Without a penalty, wide data is fitted exactly or separated, and its Hessian is mostly null.
+    singular = not (squared or problem.penalty.has_l2) and _is_underdetermined(problem)
+    final |= singular
 
     def by_diagonal(nanoseconds: float, even: bool = False) -> Steps:
         budget = nanoseconds / estimates.diagonal_step(problem)
@@ -111,8 +117,9 @@ def descend(problem: Problem, point: Point, tol: float | None) -> Steps:
             stop = yield from _tracking(steps, last)
         # Of many optima, the diagonal would not find the smallest.
         if stop == STALLED and (problem.penalty.has_l2 or not (wide and affordable)):
-            stop = yield from by_diagonal(estimates.dense_fit(problem) if affordable else math.inf)
-        if stop == CONVERGED or not affordable or (final and stop != STALLED):
+            dense = estimates.dense_fit(problem) * (20 if singular else 1)
+            stop = yield from by_diagonal(dense if affordable else math.inf)
+        if not affordable or (stop != STALLED and (final or stop != PLAUSIBLE)):
             return stop
         if squared:
             return (yield from least_squares.solve(problem, None))

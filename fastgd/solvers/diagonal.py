@@ -52,6 +52,8 @@ def landscape(
     def verdict(earlier: Point, point: Point, gain: float) -> Stop | None:
         if bounded and gain > _OUT_OF_DIGITS * abs(point.cost):  # a proof may yet be had
             return None
+        if problem.loss.link == "logit" and point.cost < 100 * INVISIBLE * separation:
+            return Stop("separation", point.theta)  # of all rows, which needs no Hessian to see
         if squared or not final:
             return PLAUSIBLE
         step = -metric(point).solve(problem.penalty.steepest(point.theta, point.gradient))
@@ -66,7 +68,9 @@ def landscape(
         aim = allowed(point)[0]
         if bounded:
             return CONVERGED if own.most_gap(steepest, problem.penalty.l2) <= 15 * aim else None
-        return None if final or inner(steepest, own.solve(steepest)) > 2 * aim else PLAUSIBLE
+        if final or point.cost < 1e-6 * separation:
+            return None
+        return None if inner(steepest, own.solve(steepest)) > 2 * aim else PLAUSIBLE
 
     penalty = None if problem.penalty.smooth else problem.penalty
     # A dense column has cells in all rows, so its curvature only follows the rows' mean at first.
