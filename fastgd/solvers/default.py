@@ -1,13 +1,14 @@
 """The default solver: it picks the method that reaches the optimum soonest."""
 
 import math
+from collections.abc import Generator
 
 import numpy as np
 
 from fastgd.objective.metrics import MOST_DENSE, coupled_size
 from fastgd.objective.problem import Point, Problem
 from fastgd.solvers import by_class, diagonal, estimates, least_squares, row_space, small
-from fastgd.solvers.driver import CONVERGED, PLAUSIBLE, STALLED, Steps, run_quietly
+from fastgd.solvers.driver import CONVERGED, PLAUSIBLE, STALLED, Steps, Stop, run_quietly
 from fastgd.solvers.guide import Guide, Outgrown, needs_working_set
 from fastgd.solvers.newton import MOST_PROVED, PROMISED, Tolerance, newton
 from fastgd.solvers.quasi_newton import quasi_newton
@@ -31,16 +32,6 @@ def _tolerance(problem: Problem, tol: float | None, sampled: bool) -> Tolerance:
     cells = problem.source.size.rows * problem.size * problem.outputs
     aim = 0.9 * PROMISED if sampled else next(aim for most, aim in _AIMS if cells < most)
     return Tolerance(1e-18 if problem.loss.is_squared else aim, PROMISED)
-
-
-def _tracking(steps: Steps, last: list[Point]) -> Steps:
-    """`steps`, keeping its latest point in `last` for the method that takes over."""
-    while True:
-        try:
-            last[0] = next(steps)
-        except StopIteration as end:
-            return end.value  # type: ignore[no-any-return]
-        yield last[0]
 
 
 def _affords(problem: Problem, numbers: int) -> bool:
@@ -85,57 +76,78 @@ def _diagonal_first(problem: Problem) -> bool:
     )
 
 
-def descend(problem: Problem, point: Point, tol: float | None) -> Steps:
-    """From `point`, which is not yielded again, to the optimum.
+class _Relay:
+    """Methods in turn, each from the latest point of the one before."""
 
-    Nearly independent columns need no more than a diagonal, so where a Hessian costs many passes
-    that is tried first, for as long as it promises to be the cheaper.
-    """
-    size, last, squared = coupled_size(problem), [point], problem.loss.is_squared
-    wide, affordable = _suits_row_space(problem), _affords(problem, size**2)
+    def __init__(self, problem: Problem, first: Point, tol: float | None) -> None:
+        self.problem, self.first, self.point, self.tol = problem, first, first, tol
 
-    # An estimate gets its proof from the Hessian, unless that costs many times the fit.
-    final = not (affordable and (size <= MOST_PROVED or wide) and problem.penalty.smooth)
-    # Without a penalty, wide data is fitted exactly or separated, and its Hessian is mostly null.
-    singular = not (squared or problem.penalty.has_l2) and _is_underdetermined(problem)
-    final |= singular
+    def follow(self, steps: Steps) -> Steps:
+        while True:
+            try:
+                self.point = next(steps)
+            except StopIteration as end:
+                return end.value  # type: ignore[no-any-return]
+            yield self.point
 
-    def by_diagonal(nanoseconds: float, even: bool = False) -> Steps:
-        budget = nanoseconds / estimates.diagonal_step(problem)
+    def by_diagonal(self, nanoseconds: float, final: bool, even: bool = False) -> Steps:
+        budget = nanoseconds / estimates.diagonal_step(self.problem)
         if budget < _FEWEST_STEPS:
             return STALLED
-        steps = quasi_newton(diagonal.landscape(problem, point, tol, even, final), last[0], budget)
-        return (yield from _tracking(steps, last))
+        landscape = diagonal.landscape(self.problem, self.first, self.tol, even, final)
+        return (yield from self.follow(quasi_newton(landscape, self.point, budget)))
 
-    if problem.penalty.smooth and (wide or _diagonal_first(problem)):
-        stop = STALLED
+    def without_hessian(self, wide: bool) -> Generator[Point, None, Stop | None]:
+        """Why the fit has ended, or None if the Hessian of the features has to finish it.
+
+        Nearly independent columns need no more than a diagonal, so that is tried for as long as it
+        promises to be the cheaper.
+        """
+        problem, size, stop = self.problem, coupled_size(self.problem), STALLED
+        affordable, has_l2 = _affords(problem, size**2), problem.penalty.has_l2
+        # Without a penalty, wide data is fitted exactly or separated, and most directions are null.
+        singular = not (problem.loss.is_squared or has_l2) and _is_underdetermined(problem)
+        # An estimate gets its proof from the Hessian, unless that costs many times the fit.
+        final = singular or not (affordable and (size <= MOST_PROVED or wide))
         if wide and _diagonal_before_row_space(problem):
             even = problem.size > problem.source.size.rows and not problem.is_sparse
-            stop = yield from by_diagonal(estimates.row_space_fit(problem), even)
+            stop = yield from self.by_diagonal(estimates.row_space_fit(problem), final, even)
         if wide and stop == STALLED:
-            steps = row_space.descend(problem, last[0], plain_start(problem)[:, 0], tol or PROMISED)
-            stop = yield from _tracking(steps, last)
+            intercepts, enough = plain_start(problem)[:, 0], self.tol or PROMISED
+            stop = yield from self.follow(
+                row_space.descend(problem, self.point, intercepts, enough)
+            )
         # Of many optima, the diagonal would not find the smallest.
-        if stop == STALLED and (problem.penalty.has_l2 or not (wide and affordable)):
+        if stop == STALLED and (has_l2 or not (wide and affordable)):
             dense = estimates.dense_fit(problem) * (20 if singular else 1)
-            stop = yield from by_diagonal(dense if affordable else math.inf)
+            stop = yield from self.by_diagonal(dense if affordable else math.inf, final)
         if not affordable or (stop != STALLED and (final or stop != PLAUSIBLE)):
             return stop
-        if squared:
-            return (yield from least_squares.solve(problem, None))
-        if stop != STALLED and problem.source.in_memory and not problem.sample:
+        spare = problem.source.in_memory and not (problem.sample or problem.loss.is_squared)
+        if stop != STALLED and spare:
             problem.sample = proof_sample(problem)
+        return None
+
+
+def descend(problem: Problem, point: Point, tol: float | None) -> Steps:
+    """From `point`, which is not yielded again, to the optimum."""
+    relay, wide = _Relay(problem, point, tol), _suits_row_space(problem)
+    if problem.penalty.smooth and (wide or _diagonal_first(problem)):
+        if stop := (yield from relay.without_hessian(wide)):
+            return stop
+        if problem.loss.is_squared:
+            return (yield from least_squares.solve(problem, None))
     if by_class.suits(problem):
-        stop = yield from _tracking(by_class.descend(problem, point, tol or PROMISED), last)
-        in_play = coupled_size(problem, int(last[0].theta.any(axis=0).sum()))
+        stop = yield from relay.follow(by_class.descend(problem, point, tol or PROMISED))
+        in_play = coupled_size(problem, int(relay.point.theta.any(axis=0).sum()))
         if stop != STALLED and in_play > MOST_PROVED:
             return stop
     try:
-        guide = Guide(problem, last[0])
-        steps = newton(guide, last[0], _tolerance(problem, tol, guide.sampled))
-        return (yield from _tracking(steps, last))
+        guide = Guide(problem, relay.point)
+        tolerance = _tolerance(problem, tol, guide.sampled)
+        return (yield from relay.follow(newton(guide, relay.point, tolerance)))
     except Outgrown:
-        return (yield from by_diagonal(math.inf))
+        return (yield from relay.by_diagonal(math.inf, True))
 
 
 def optimum(problem: Problem) -> Point:
