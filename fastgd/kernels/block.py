@@ -4,10 +4,10 @@ from typing import Any
 
 from numba import float64, intp
 
-from fastgd.kernels.dense import add_blend, add_dots
+from fastgd.kernels.dense import ALL_LINES, NO_LINES, add_blend, add_dots
 from fastgd.kernels.memory import line, load, prefetch, store
 from fastgd.kernels.narrow import add_narrow_scores, add_narrow_sums, narrow_stop
-from fastgd.kernels.registers import LANES, LONG, first_lane, long_vector, row_sums
+from fastgd.kernels.registers import LANES, LONG, PREFETCH_SUFFICES, first_lane, long_vector, row_sums
 from fastgd.kernels.scalars import greater, lesser
 from fastgd.kernels.storage import Columns, Rows, is_a
 from fastgd.losses.workspace import BLOCK
@@ -16,10 +16,12 @@ from fastgd.runtime.jit import by_type, helper
 # A block of rows and the next, as it arrives, stay in the first-level cache.
 _BLOCK_BYTES = 12 * 1024
 # Memory follows this many columns side by side. With more, it is only fast on long runs of each.
-_FEW_COLUMNS = 16
+_FEW_COLUMNS = 24 if PREFETCH_SUFFICES else 16
 STRETCH_BYTES = 32 * 1024
-# How far ahead to prefetch in a stream of rows, at most, and in the stretch of a column.
-_STREAM_AHEAD_BYTES, _STRETCH_AHEAD_BYTES = 3072, 512
+# With wider rows, the next block of columns would push this one out of the second-level cache.
+_CACHED_ROW_BYTES = 1600
+# How far ahead to prefetch in a stream of rows, at most, and in a column of such wide rows.
+_STREAM_AHEAD_BYTES, _COLUMN_AHEAD_BYTES = 3072, 512
 
 
 @helper
@@ -64,9 +66,11 @@ def _plan_fetch(X: Any, block: Any, visit: Any) -> Any:
         return ahead, visit
 
     def of_columns(X: Any, block: Any, visit: Any) -> Any:
-        if block[1] - block[0] <= BLOCK:
+        if block[1] - block[0] > BLOCK:
+            return intp(0), intp(NO_LINES)
+        if X.columns * X.values.itemsize <= _CACHED_ROW_BYTES:
             return block[2] - block[0], visit
-        return _STRETCH_AHEAD_BYTES // X.values.itemsize, intp(0)
+        return _COLUMN_AHEAD_BYTES // X.values.itemsize, intp(ALL_LINES if visit else NO_LINES)
 
     return of_columns if is_a(X, Columns) else of_rows
 

@@ -14,7 +14,7 @@ from numba import intp, types
 
 from fastgd.kernels.block import block_rows, copy, stretch_rows, total
 from fastgd.kernels.dense import ALL_LINES, EVEN_LINES, ODD_LINES
-from fastgd.kernels.registers import LONG
+from fastgd.kernels.registers import LONG, PREFETCH_SUFFICES
 from fastgd.kernels.scalars import lesser
 from fastgd.kernels.storage import Columns, is_a
 from fastgd.kernels.streams import apart_of, fill_rows, in_streams
@@ -159,7 +159,9 @@ def _plan(X: Any, outputs: Any, group: Any) -> Any:
 
     if group != types.none:
         return lambda X, outputs, group: (tiled_rows(X), group, new_panels(X))
-    return of_columns if is_a(X, Columns) else lambda X, outputs, _: (block_rows(X), outputs, None)
+    if is_a(X, Columns) and not PREFETCH_SUFFICES:
+        return of_columns
+    return lambda X, outputs, group: (block_rows(X), outputs, None)
 
 
 @by_type
@@ -212,7 +214,8 @@ def cost_sums(
     """
     step, together, room = _plan(X, len(theta), group)
     sums = np.zeros((len(theta), X.columns + EXTRA_COLUMNS if sloped else 1))
-    streamed = in_streams(X, step if group is None and not terms.size else 0)
+    in_order = PREFETCH_SUFFICES or group is not None or terms.size
+    streamed = in_streams(X, 0 if in_order else step)
     rows, loss = (streamed, y, weights, offset), (loss_address, loss_parameter)
     plan = step, together, new_workspace(together)
     _add_blocks(rows, shift, theta, loss, plan, room, (sums, terms), sloped)

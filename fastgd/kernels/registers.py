@@ -29,6 +29,9 @@ LANES = 8 if "+avx512f" in _FEATURES else 4
 LONG = 4 * LANES
 #: How many vectors wide a product tile of LANES rows can be while it stays in registers.
 TILE_VECTORS = 3 if "+avx" in _FEATURES or binding.get_process_triple().startswith("a") else 1
+#: Whether prefetches alone keep memory busy while a block is worked on. They do on Zen 5. Zen 3
+#: is up to three times faster with long or distant streams, which its hardware then follows.
+PREFETCH_SUFFICES = (config.CPU_NAME or binding.get_host_cpu_name()) in ("znver5", "znver6")
 
 I32 = ir.IntType(32)
 
