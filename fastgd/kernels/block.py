@@ -7,7 +7,14 @@ from numba import float64, intp
 from fastgd.kernels.dense import ALL_LINES, NO_LINES, add_blend, add_dots
 from fastgd.kernels.memory import line, load, prefetch, store
 from fastgd.kernels.narrow import add_narrow_scores, add_narrow_sums, narrow_stop
-from fastgd.kernels.registers import LANES, LONG, PREFETCH_SUFFICES, first_lane, long_vector, row_sums
+from fastgd.kernels.registers import (
+    LANES,
+    LONG,
+    PREFETCH_SUFFICES,
+    first_lane,
+    long_vector,
+    row_sums,
+)
 from fastgd.kernels.scalars import greater, lesser
 from fastgd.kernels.storage import Columns, Rows, is_a
 from fastgd.losses.workspace import BLOCK
