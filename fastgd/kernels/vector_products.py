@@ -12,7 +12,7 @@ from fastgd.kernels.block import add_column_sums, add_scores, block_rows, stretc
 from fastgd.kernels.dense import ALL_LINES, NO_LINES
 from fastgd.kernels.registers import LANES, LONG
 from fastgd.kernels.scalars import greater, lesser
-from fastgd.kernels.storage import Columns, Rows, is_a
+from fastgd.kernels.storage import Columns, Rows, Sparse, is_a
 from fastgd.kernels.streams import apart_of, fill_rows, in_streams, true_row, write_rows
 from fastgd.kernels.tile import aligned_empty, round_up
 from fastgd.losses.workspace import BLOCK
@@ -21,8 +21,9 @@ from fastgd.runtime.jit import allocating, by_type, helper, kernel
 # Dots of long lines write nothing as they go, and run fastest when left to the hardware's own
 # prefetcher. Everything else is prefetched as in the fused loop.
 _LONG_ROW_BYTES = 384
-#: The stretches of this many columns stay in the second-level cache while all outputs use them.
-_BAND = 8
+#: While all outputs use a band of columns, it stays in cache: their stretches in the second level,
+#: or their part of a block of rows in the first.
+_BAND_OF_COLUMNS, _BAND_OF_ROWS = 8, 384
 
 
 @allocating
@@ -33,21 +34,28 @@ def new_fields(outputs: int, rows: int) -> Any:
 
 @by_type
 def _band_width(X: Any, outputs: Any) -> Any:
-    if is_a(X, Columns):
-        return lambda X, outputs: _BAND if outputs > 1 else greater(1, X.columns)
-    return lambda X, outputs: greater(1, X.columns)
+    if is_a(X, Sparse):
+        return lambda X, outputs: greater(1, X.columns)
+    width = _BAND_OF_ROWS if is_a(X, Rows) else _BAND_OF_COLUMNS
+    return lambda X, outputs: width if outputs > 1 else greater(1, X.columns)
 
 
-@helper
-def _some_columns(X: Any, left: int, width: int) -> Any:
-    first, count = X.first + (0 if X.addresses.size else left * X.stride), X.columns - left
-    return Columns(X.values, X.stride, X.rows, lesser(width, count), first, X.addresses[left:])
+@by_type
+def _some_columns(X: Any, left: Any, width: Any) -> Any:
+    def of_rows(X: Any, left: Any, width: Any) -> Any:
+        return Rows(X.values[left:], X.stride, X.rows, lesser(width, X.columns - left), X.apart)
+
+    def of_columns(X: Any, left: Any, width: Any) -> Any:
+        first, count = X.first + (0 if X.addresses.size else left * X.stride), X.columns - left
+        return Columns(X.values, X.stride, X.rows, lesser(width, count), first, X.addresses[left:])
+
+    return of_rows if is_a(X, Rows) else of_columns
 
 
 @by_type
 def _band(view: Any, left: Any, width: Any) -> Any:
-    """The view of `width` columns from `left` on. Only column-major data is ever split."""
-    if not is_a(view[0], Columns):
+    """The view of `width` columns from `left` on. Sparse data is never split."""
+    if is_a(view[0], Sparse):
         return lambda view, left, width: view
     if view[1] == types.none:
         return lambda view, left, width: (_some_columns(view[0], left, width), None, view[2])

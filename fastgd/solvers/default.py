@@ -128,6 +128,24 @@ class _Relay:
             problem.sample = proof_sample(problem)
         return None
 
+    def with_kinks(self) -> Generator[Point, None, Stop | None]:
+        """As `without_hessian`, for l1 or bounds."""
+        problem, stop = self.problem, STALLED
+        if problem.size > _DIAGONAL_FIRST and problem.source.in_memory and not problem.is_sparse:
+            slopes = problem.penalty.steepest(self.point.theta, self.point.gradient)
+            wanted = int(((slopes != 0) | (self.point.theta != 0)).sum(axis=1).max())
+            if 1 < wanted < problem.source.size.rows and diagonal.suits(problem, slopes):
+                final = coupled_size(problem, wanted) > MOST_PROVED
+                stop = yield from self.by_diagonal(2 * estimates.dense_fit(problem, wanted), final)
+                if stop not in (STALLED, PLAUSIBLE):
+                    return stop
+        if stop == STALLED and by_class.suits(problem):
+            stop = yield from self.follow(
+                by_class.descend(problem, self.point, self.tol or PROMISED)
+            )
+        in_play = coupled_size(problem, int(self.point.theta.any(axis=0).sum()))
+        return stop if stop != STALLED and in_play > MOST_PROVED else None
+
 
 def descend(problem: Problem, point: Point, tol: float | None) -> Steps:
     """From `point`, which is not yielded again, to the optimum."""
@@ -137,11 +155,8 @@ def descend(problem: Problem, point: Point, tol: float | None) -> Steps:
             return stop
         if problem.loss.is_squared:
             return (yield from least_squares.solve(problem, None))
-    if by_class.suits(problem):
-        stop = yield from relay.follow(by_class.descend(problem, point, tol or PROMISED))
-        in_play = coupled_size(problem, int(relay.point.theta.any(axis=0).sum()))
-        if stop != STALLED and in_play > MOST_PROVED:
-            return stop
+    if not problem.penalty.smooth and (stop := (yield from relay.with_kinks())):
+        return stop
     try:
         guide = Guide(problem, relay.point)
         tolerance = _tolerance(problem, tol, guide.sampled)

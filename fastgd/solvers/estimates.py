@@ -24,9 +24,9 @@ def one_pass(problem: Problem) -> float:
     return problem.source.size.rows * row * problem.outputs
 
 
-def hessian(problem: Problem) -> float:
-    """Forming and factoring it, for dense rows."""
-    size, outputs = problem.size, 1 if problem.loss.is_squared else problem.outputs
+def hessian(problem: Problem, size: int = 0) -> float:
+    """Forming and factoring it, for dense rows: of all columns, or of `size`."""
+    size, outputs = size or problem.size, 1 if problem.loss.is_squared else problem.outputs
     blocks = outputs * (outputs - 1) // 2 if problem.loss.is_softmax else outputs
     return blocks * gram(problem.source.size.rows, size) + factor(size * outputs)
 
@@ -36,15 +36,15 @@ def diagonal_step(problem: Problem) -> float:
     return one_pass(problem) / shared + _STEP + 12 * problem.size * problem.outputs
 
 
-def dense_fit(problem: Problem) -> float:
-    """A whole fit by the Hessian of the features, with threads."""
-    rows, parameters = problem.source.size.rows, problem.size * problem.outputs
+def dense_fit(problem: Problem, size: int = 0) -> float:
+    """A whole fit by the Hessian of the features, or of `size` of them, with threads."""
+    rows, parameters = problem.source.size.rows, (size or problem.size) * problem.outputs
     if problem.is_sparse:
         whole = 10 * one_pass(problem) + factor(
             problem.size if problem.loss.is_squared else parameters
         )
     else:
-        whole = hessian(problem) / 3  # mostly in float32
+        whole = hessian(problem, size) / 3  # mostly in float32
     return whole * (1 if problem.loss.is_squared else 3 if rows > 4 * parameters else _NEWTON_STEPS)
 
 
