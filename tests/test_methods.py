@@ -14,7 +14,7 @@ from fastgd.api import direct
 from fastgd.kernels.lasso import lasso_step
 from fastgd.kernels.lasso_root import lasso_root_step
 from fastgd.objective.factor import PlainFactor
-from fastgd.solvers import small
+from fastgd.solvers import diagonal, small
 from tests.helpers import KINDS, close, peak_bytes, problem, same_fit, with_ones
 
 
@@ -126,6 +126,27 @@ def test_a_rough_gram_matrix_loses_no_digits_of_any_target(shape):
 def test_a_weak_l1_on_raw_columns(shape, loss):
     data = problem(loss, 1, *shape, l1=1e-3)
     assert_optimal(data, data.fit())
+
+
+@pytest.mark.parametrize(
+    ("loss", "outputs", "shape", "penalty"),
+    [
+        ("logistic", 1, (1500, 700), {"l1": 2e-3, "l2": 0.01}),
+        ("poisson", 1, (1500, 700), {"l1": 2e-3}),
+        ("logistic", 5, (1000, 500), {"l1": 2e-3}),
+        ("logistic", 1, (33_000, 410), {}),
+    ],
+)
+@pytest.mark.parametrize("columns", ["raw", "independent"])
+def test_only_independent_columns_start_by_the_diagonal(
+    loss, outputs, shape, penalty, columns, monkeypatch
+):
+    data, tried = problem(loss, outputs, *shape, columns=columns, **penalty), []
+    landscape = diagonal.landscape
+    monkeypatch.setattr(diagonal, "landscape", lambda *given: tried.append(1) or landscape(*given))
+    cost, gap = peers.cost_and_gap(data, data.fit().theta)
+    assert gap < 1e-9 * cost
+    assert bool(tried) == (columns == "independent")
 
 
 def test_l1_with_several_classes_and_a_hessian_in_float32():

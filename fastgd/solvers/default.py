@@ -12,7 +12,13 @@ from fastgd.solvers.driver import CONVERGED, PLAUSIBLE, STALLED, Steps, Stop, ru
 from fastgd.solvers.guide import Guide, Outgrown, needs_working_set
 from fastgd.solvers.newton import MOST_PROVED, PROMISED, Tolerance, newton
 from fastgd.solvers.quasi_newton import quasi_newton
-from fastgd.solvers.start import first_point, plain_start, proof_sample, sample_start
+from fastgd.solvers.start import (
+    first_point,
+    nearly_independent,
+    plain_start,
+    proof_sample,
+    sample_start,
+)
 
 MAX_STEPS = 10_000
 #: From this many parameters on a diagonal is tried first.
@@ -130,21 +136,19 @@ class _Relay:
 
     def with_kinks(self) -> Generator[Point, None, Stop | None]:
         """As `without_hessian`, for l1 or bounds."""
-        problem, stop = self.problem, STALLED
+        problem, stop, final = self.problem, STALLED, True
         if problem.size > _DIAGONAL_FIRST and problem.source.in_memory and not problem.is_sparse:
             slopes = problem.penalty.steepest(self.point.theta, self.point.gradient)
             wanted = int(((slopes != 0) | (self.point.theta != 0)).sum(axis=1).max())
-            if 1 < wanted < problem.source.size.rows and diagonal.suits(problem, slopes):
+            if 1 < wanted < problem.source.size.rows and nearly_independent(problem, slopes):
                 final = coupled_size(problem, wanted) > MOST_PROVED
                 stop = yield from self.by_diagonal(2 * estimates.dense_fit(problem, wanted), final)
-                if stop not in (STALLED, PLAUSIBLE):
-                    return stop
         if stop == STALLED and by_class.suits(problem):
-            stop = yield from self.follow(
-                by_class.descend(problem, self.point, self.tol or PROMISED)
-            )
+            steps, final = by_class.descend(problem, self.point, self.tol or PROMISED), True
+            stop = yield from self.follow(steps)
         in_play = coupled_size(problem, int(self.point.theta.any(axis=0).sum()))
-        return stop if stop != STALLED and in_play > MOST_PROVED else None
+        estimated = stop == PLAUSIBLE and final and in_play > MOST_PROVED
+        return stop if estimated or stop == CONVERGED else None
 
 
 def descend(problem: Problem, point: Point, tol: float | None) -> Steps:

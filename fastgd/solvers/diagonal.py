@@ -16,28 +16,6 @@ from fastgd.solvers.start import plain_start
 
 #: Steps that gain less than this share of J only follow the gradient's rounding.
 _OUT_OF_DIGITS = 1e-24
-#: How many rows say whether columns overlap, and the most overlap that a diagonal copes with.
-_JUDGES, _MOST_OVERLAP = 48, 3.5
-
-
-def suits(problem: Problem, slopes: np.ndarray) -> bool:
-    """Whether dense columns are nearly independent, going by a few rows and a step down `slopes`.
-
-    Independent columns move the scores by the root of their squares. Correlated ones, which all
-    slope together, move them by far more.
-    """
-    assert problem.head is not None
-    X = problem.head[0].X
-    cells = X.dense(slice(0, None, max(1, X.shape[0] // _JUDGES))) - problem.shifts
-    with np.errstate(all="ignore"):
-        cells -= (centres := cells.mean(axis=0))
-        squares, centred = (
-            np.einsum("ij,ij->j", cells, cells),
-            slopes[:, 1:] - centres * slopes[:, :1],
-        )
-        step = np.where((squares > 0) & (slopes[:, 1:] != 0), centred / squares, 0.0)
-        moves = np.einsum("ij,kj->ik", cells, step)
-        return bool((moves**2).sum() < _MOST_OVERLAP * (step**2 * squares).sum())
 
 
 def landscape(

@@ -18,6 +18,10 @@ from fastgd.solvers.newton import MOST_PROVED, PROMISED, Tolerance, approach
 _SAMPLED_SQUARES = 600
 #: The most cells in a sample that has to be a copy.
 _COPIED_CELLS = 6 << 20
+#: How many rows say whether columns overlap, and the most overlap that a diagonal copes with.
+_JUDGES, _MOST_OVERLAP = 48, 3.5
+#: From this many such columns on, the passes that a sample's Hessian saves do not pay for it.
+_DIAGONAL_BEATS_SAMPLE = 400
 
 
 def sample_rows(size: int, outputs: int, squared: bool, batch: Batch | None, smooth: bool) -> int:
@@ -75,6 +79,24 @@ def plain_start(problem: Problem) -> np.ndarray:
     return theta
 
 
+def nearly_independent(problem: Problem, slopes: np.ndarray) -> bool:
+    """Whether a diagonal suits these dense columns, going by a few rows and a step down `slopes`.
+
+    Independent columns move the scores by the root of their squares. Correlated ones, which all
+    slope together, move them by far more.
+    """
+    assert problem.head is not None
+    X = problem.head[0].X
+    cells = X.dense(slice(0, None, max(1, X.shape[0] // _JUDGES))) - problem.shifts
+    with np.errstate(all="ignore"):
+        cells -= (centres := cells.mean(axis=0) * problem.intercept)
+        squares = np.einsum("ij,ij->j", cells, cells)
+        centred = slopes[:, 1:] - centres * slopes[:, :1]
+        step = np.where((squares > 0) & (slopes[:, 1:] != 0), centred / squares, 0.0)
+        moves = np.einsum("ij,kj->ik", cells, step)
+        return bool((moves**2).sum() < _MOST_OVERLAP * (step**2 * squares).sum())
+
+
 def _rough_optimum(rows: Problem, point: Point) -> np.ndarray | None:
     """A theta about as near a sample's optimum as that is to the true one."""
     size, count = coupled_size(rows), rows.source.size.rows
@@ -90,12 +112,16 @@ def _rough_optimum(rows: Problem, point: Point) -> np.ndarray | None:
 
 
 def sample_start(problem: Problem) -> Point:
-    """The sample's own optimum, unless that is no better than having no coefficients."""
+    """The sample's own optimum, unless that is no help. Then it may give up the sample."""
     assert problem.sample is not None
     rows, plain = problem.on(problem.sample), plain_start(problem)
     point = rows.evaluate(plain)
     finite = math.isfinite(point.cost + point.gradient.sum())
-    if finite and (theta := _rough_optimum(rows, point)) is not None:
+    many = problem.size > _DIAGONAL_BEATS_SAMPLE and problem.source.in_memory
+    plainly = many and problem.penalty.smooth and not (problem.is_sparse or problem.loss.is_squared)
+    if plainly and nearly_independent(problem, point.gradient):
+        problem.sample = None
+    elif finite and (theta := _rough_optimum(rows, point)) is not None:
         tried = problem.evaluate(theta)
         if tried.cost <= point.cost * 1.02 and np.isfinite(tried.gradient).all():
             return tried
