@@ -142,10 +142,15 @@ def sparse_gram(
 def mirrored(upper: Any, size: int, ones: bool) -> Any:
     """The whole symmetric matrix from a flat upper triangle, with the column of `ones` first."""
     padded, out = np.intp(np.sqrt(upper.size)), np.empty((size, size))
-    for top in range(0, size, 32):  # in bands, so that the transposed writes stay in cache
-        for b in range(top, size):
-            j = 0 if ones and b == size - 1 else b + ones
-            for a in range(top, lesser(top + 32, b + 1)):
-                i = 0 if ones and a == size - 1 else a + ones
-                out[i, j] = out[j, i] = upper[a * padded + b]
+    last = size - ones
+    for a in range(last):
+        source, target = upper[a * padded + a :], out[a + ones][a + ones :]
+        for b in range(target.size):
+            target[b] = source[b]
+    for a in range(size if ones else 0):
+        out[0, (a + 1) % size] = upper[a * padded + last]
+    for top in range(0, size, 8):  # few rows at once, so that they do not evict each other
+        for j in range(top + 1, size):
+            for i in range(np.uintp(top), np.uintp(lesser(top + 8, j))):
+                out[np.uintp(j), i] = out[i, np.uintp(j)]
     return out

@@ -243,12 +243,16 @@ class DiagonalMetric:
 
 
 class BlockMetric:
-    """A whole Hessian for each output, without the terms between outputs."""
+    """A whole Hessian for each output, without the terms between them. `rows` may be a sample."""
 
-    def __init__(self, problem: Problem, theta: np.ndarray, damping: float) -> None:
-        blocks = problem.hessian_blocks(theta, damping, [(a, a) for a in range(problem.outputs)])
+    def __init__(self, problem: Problem, rows: Problem, theta: np.ndarray, damping: float) -> None:
+        blocks = rows.hessian_blocks(theta, damping, [(a, a) for a in range(problem.outputs)])
         problem.refuse_non_finite(blocks)
         diagonals = np.einsum("kjj->kj", blocks)
+        if rows is not problem:  # a sample may have missed what gives a column its curvature
+            squares = problem.moments(theta, damping)[1]
+            squares[:, 0] *= problem.intercept
+            np.copyto(diagonals, squares, where=diagonals < squares / 2)
         diagonals += problem.penalty.l2 + 1e-9 * diagonals  # so that no direction is left out
         self.problem, self.factors = problem, [Factor(block) for block in blocks]
 

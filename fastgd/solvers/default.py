@@ -16,7 +16,7 @@ from fastgd.solvers.start import (
     first_point,
     nearly_independent,
     plain_start,
-    proof_sample,
+    sample_of,
     sample_start,
 )
 
@@ -131,7 +131,7 @@ class _Relay:
             return stop
         spare = problem.source.in_memory and not (problem.sample or problem.loss.is_squared)
         if stop != STALLED and spare:
-            problem.sample = proof_sample(problem)
+            problem.sample = sample_of(problem, 4 * size)  # enough to prove an optimal point
         return None
 
     def with_kinks(self) -> Generator[Point, None, Stop | None]:

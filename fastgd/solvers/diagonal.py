@@ -1,5 +1,6 @@
 """L-BFGS on a fit, in the metric of each column's own curvature, or of each class's Hessian."""
 
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,13 @@ from fastgd.solvers import estimates
 from fastgd.solvers.driver import CONVERGED, PLAUSIBLE, STALLED, Stop
 from fastgd.solvers.newton import INVISIBLE, MOST_PROVED, PROMISED, separation_scale
 from fastgd.solvers.quasi_newton import Landscape
-from fastgd.solvers.start import plain_start
+from fastgd.solvers.start import plain_start, sample_of
 
 #: Steps that gain less than this share of J only follow the gradient's rounding.
 _OUT_OF_DIGITS = 1e-24
+#: A sample with this many rows for each column gives the classes' first Hessians. A fit that needs
+#: more than these few is slow, perhaps by the sample's fault, and gets those of all rows.
+_BLOCK_ROWS, _SAMPLED_BLOCKS = 24, 6
 
 
 def landscape(
@@ -32,11 +36,13 @@ def landscape(
     bounded = bool(problem.penalty.l2[1:].all() and not blocks)
 
     earliest: DiagonalMetric | None = None
+    sample, measured = sample_of(problem, _BLOCK_ROWS * problem.size) if blocks else None, count()
 
     def metric(point: Point) -> BlockMetric | DiagonalMetric:
         nonlocal earliest
         if blocks:
-            return BlockMetric(problem, point.theta, 1e-2)
+            rows = problem.on(sample) if sample and next(measured) < _SAMPLED_BLOCKS else problem
+            return BlockMetric(problem, rows, point.theta, 1e-2)
         own = DiagonalMetric(problem, point.theta, 1e-2, even)
         if separation:
             own.restrain(earliest := earliest or own)

@@ -48,12 +48,10 @@ def sample_rows(size: int, outputs: int, squared: bool, batch: Batch | None, smo
     )
 
 
-def proof_sample(problem: Problem) -> Batch | None:
-    """Rows whose Hessian can prove a point that is already optimal, if a few will do."""
-    count = 4 * coupled_size(problem)
-    sample = (
-        problem.source.survey(count, False).sample if problem.source.size.rows > 2 * count else None
-    )
+def sample_of(problem: Problem, count: int) -> Batch | None:
+    """About `count` rows, if they are under half of all, and have any weight."""
+    few = problem.source.size.rows > 2 * count
+    sample = problem.source.survey(count, False).sample if few else None
     return sample if sample and sample.weight else None
 
 
