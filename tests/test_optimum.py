@@ -129,3 +129,14 @@ def test_sparse_and_dense_agree_on_unsorted_indices():
         fg.fit(data.X.toarray(), data.y, "poisson", l2=0.01).theta,
         1e-7,
     )
+
+
+@pytest.mark.parametrize("absent", range(4))
+def test_a_rare_category_that_one_class_lacks_is_separation(absent):
+    for seed in range(5):
+        data = problem("logistic", 4, seed=seed)
+        category = np.zeros(len(data.y))
+        for label in {0, 1, 2, 3} - {absent}:
+            category[np.flatnonzero(data.y == label)[:2]] = 1
+        with pytest.warns(fg.ConvergenceWarning, match="separation.* column 4,"):
+            fg.fit(np.column_stack([data.X, category]), data.y, loss="logistic")

@@ -180,6 +180,10 @@ class Guide:
         usual, ones = np.median(cells, axis=0), np.ones(self.problem.shape)
         curvature, usual = metric.extents(ones), np.where(usual > 0, usual, 1.0)
         level = curvature[:, :1] if self.problem.intercept else (curvature[:, 1:] / usual**2).min()
+        if self.problem.loss.is_softmax:
+            # The reference class has no intercept, and what all classes share moves nothing.
+            level = np.where(level > 0, level, level.max())
+            step = step - np.take_along_axis(step, curvature.argmax(axis=0)[None], 0)
         moved = metric.extents(step)[:, 1:] > 0.01 * gain
         return bool((moved & (curvature[:, 1:] > 100 * level * usual**2)).any())
 
