@@ -233,8 +233,11 @@ class Problem:
         least: Any = np.minimum
         return np.asarray(self.source.over_spans(task, Effort(count, 32 * count), least))
 
+    def plain_squares(self) -> np.ndarray:
+        """The mean square of the ones and of each shifted column."""
+        return np.asarray(self.moments(np.zeros((1, self.size)), 0.0, NAMED["squared"])[1][0])
+
     def runaway_columns(self, step: np.ndarray) -> np.ndarray:
         """The columns without a penalty through which `step` moves the scores."""
-        _, squares = self.moments(np.zeros((1, self.size)), 0.0, NAMED["squared"])
-        moves = (np.abs(step) * np.sqrt(squares)).max(axis=0)
+        moves = (np.abs(step) * np.sqrt(self.plain_squares())).max(axis=0)
         return np.flatnonzero((moves[1:] > 1e-4 * moves.max()) & self.penalty.free)

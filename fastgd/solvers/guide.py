@@ -145,7 +145,9 @@ class Guide:
             flat = self.metric.curvature <= 0
             slopes = np.abs(point.gradient.reshape(-1, self.metric.side))[:, flat]
             if ((slopes > 0) & (slopes < SMALLEST)).any() and point.cost > 1e-100:
-                raise range_error("a column of X")
+                squares = self.problem.plain_squares()  # or else its rows have only run far out
+                if (squares[flat.reshape(-1, len(squares)).any(axis=0)] < SMALLEST**2).any():
+                    raise range_error("a column of X")
 
     def distrust(self, point: Point) -> bool:
         """Get a better metric than the present one, if there is any."""
