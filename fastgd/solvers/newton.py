@@ -117,6 +117,7 @@ class _Descent:
             return Stop("separation", point.theta)
         # A small gain proves nothing while a row that dominates the curvature is about to lose it.
         left, kept, gentle = guide.retention(point, step, gap / enough if enough else 0.0)
+        enough -= (1 - left) * self.rounding  # that too was judged by the curvature that has gone
         if kept >= KEPT and gap <= left * enough:
             faded = guide.rank < self.first_rank and point.cost < 1e-8 * self.separation
             if faded:  # rows ran so far along a direction that it has no curvature left
