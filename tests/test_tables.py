@@ -164,3 +164,10 @@ def test_a_target_of_numbers_as_text(frame):
     for loss in ("squared", "logistic"):
         with pytest.raises(ValueError, match=r"'sold' should hold numbers.*'\?'"):
             fg.fit(table, "sold", loss)
+
+
+def test_levels_that_differ_only_in_unicode_form():
+    table = pd.DataFrame({"town": ["Orl\xe9ans", "Orle\u0301ans", "Nice"] * 5, "y": range(15)})
+    with pytest.raises(ValueError, match=r"'Orle\\u0301ans' and 'Orl\\xe9ans'"):
+        fg.fit(table, "y")
+    assert len(fg.fit(table, "y", categorical=["town"]).coef) == 2

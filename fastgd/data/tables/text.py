@@ -1,6 +1,7 @@
 """Deciding whether a text column really holds categories, and putting its levels in order."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
@@ -106,8 +107,10 @@ def refuse_non_categories(column: str, counts: Counter[str]) -> None:
         )
     spellings: dict[str, str] = {}
     for level in sorted(counts):
-        if (other := spellings.setdefault(level.strip().casefold(), level)) != level:
+        plain = unicodedata.normalize("NFKC", level)
+        if (other := spellings.setdefault(plain.strip().casefold(), level)) != level:
+            show = ascii if unicodedata.normalize("NFKC", other) == plain else repr  # look-alikes
             raise ValueError(
-                f"column {column!r} has both {other!r} and {level!r}. Spell them alike; "
+                f"column {column!r} has both {show(other)} and {show(level)}. Spell them alike; "
                 f"{as_levels.replace('categories', 'different categories')}."
             )
