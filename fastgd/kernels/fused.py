@@ -164,6 +164,11 @@ def _plan(X: Any, outputs: Any, group: Any) -> Any:
     return lambda X, outputs, group: (block_rows(X), outputs, None)
 
 
+@allocating_by_type
+def _in_best_order(X: Any, step: Any) -> Any:
+    return (lambda X, step: X) if PREFETCH_SUFFICES else lambda X, step: in_streams(X, step)
+
+
 @by_type
 def _prepare(view: Any, block: Any, room: Any, sloped: Any) -> Any:
     if _is_tiled(room):
@@ -214,8 +219,7 @@ def cost_sums(
     """
     step, together, room = _plan(X, len(theta), group)
     sums = np.zeros((len(theta), X.columns + EXTRA_COLUMNS if sloped else 1))
-    in_order = PREFETCH_SUFFICES or group is not None or terms.size
-    streamed = in_streams(X, 0 if in_order else step)
+    streamed = _in_best_order(X, step if group is None and not terms.size else 0)
     rows, loss = (streamed, y, weights, offset), (loss_address, loss_parameter)
     plan = step, together, new_workspace(together)
     _add_blocks(rows, shift, theta, loss, plan, room, (sums, terms), sloped)

@@ -15,7 +15,7 @@ from fastgd.kernels import cholesky, fused, gram, lasso
 from fastgd.kernels.fused import COST, GRADIENT
 from fastgd.kernels.scalars import greater
 from fastgd.kernels.storage import NO_EXTRAS, NOTHING
-from fastgd.runtime.jit import allocating, helper, kernel
+from fastgd.runtime.jit import allocating, helper, steering
 from fastgd.runtime.linking import apart
 
 _cost_sums, _finish = apart(fused.cost_sums), apart(fused.finish)
@@ -128,7 +128,7 @@ def _last_step(points: Any, step: Any, gain: float) -> Any:
     return points
 
 
-@kernel
+@steering
 def newton(
     X: Any,
     y: Any,

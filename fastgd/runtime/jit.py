@@ -7,7 +7,7 @@ import numba
 from numba import extending
 
 from fastgd.runtime.cache import KernelCache
-from fastgd.runtime.linking import HelperCompiler, KernelCompiler
+from fastgd.runtime.linking import HelperCompiler, KernelCompiler, PlainCompiler
 
 # Every function states its flags, since Numba lets a callee inherit its first caller's.
 # Nothing may be reassociated: kernels spell out their own order of summation in vectors.
@@ -23,14 +23,25 @@ _LINKED: dict[str, Any] = {
 _INNER: dict[str, Any] = {**_LINKED, "_nrt": False}
 
 
-def kernel(function: Callable[..., Any], *, cache: bool = True, by_address: bool = False) -> Any:
+def kernel(
+    function: Callable[..., Any],
+    *,
+    cache: bool = True,
+    by_address: bool = False,
+    compiler: type = KernelCompiler,
+) -> Any:
     """Compile an entry point: Python calls it, it releases the GIL, and it is cached on disk."""
-    dispatcher = numba.njit(
-        **_STRICT, no_cfunc_wrapper=not by_address, pipeline_class=KernelCompiler
-    )(function)
+    dispatcher = numba.njit(**_STRICT, no_cfunc_wrapper=not by_address, pipeline_class=compiler)(
+        function
+    )
     if cache:
         dispatcher._cache = KernelCache(f"{function.__module__}.{function.__qualname__}")
     return dispatcher
+
+
+def steering(function: Callable[..., Any]) -> Any:
+    """As `kernel`, for one that leaves the heavy loops to others: it is quicker to compile."""
+    return kernel(function, compiler=PlainCompiler)
 
 
 def helper(function: Callable[..., Any]) -> Any:

@@ -13,7 +13,10 @@ from typing import Any
 
 from llvmlite import binding
 from numba import extending, types
-from numba.core import cgutils, codegen, compiler
+from numba.core import cgutils, codegen, compiler, typed_passes, untyped_passes
+
+#: They fuse array expressions and inline closures. Kernels have neither, and looking takes time.
+_IDLE_PASSES = typed_passes.NopythonRewrites, untyped_passes.InlineClosureLikes
 
 
 class _NoEngine:
@@ -52,14 +55,29 @@ class _LinkOnlyLibrary(_Library):
         return 0
 
 
-class HelperCompiler(compiler.Compiler):
+class _PlainLibrary(_Library):
+    def _optimize_final_module(self) -> None:
+        passes, builder = self._codegen._module_pass_manager(opt=1, loop_vectorize=False)
+        passes.run(self._final_module, builder)
+
+
+class _Compiler(compiler.Compiler):
+    def define_pipelines(self) -> Any:
+        (pipeline,) = super().define_pipelines()
+        pipeline.passes = [step for step in pipeline.passes if step[0] not in _IDLE_PASSES]
+        return [pipeline]
+
+
+class HelperCompiler(_Compiler):
     def __init__(self, typing: Any, target: Any, _: Any, *rest: Any) -> None:
         super().__init__(typing, target, _LinkOnlyLibrary(target.codegen(), "helper"), *rest)
 
 
-class KernelCompiler(compiler.Compiler):
+class KernelCompiler(_Compiler):
+    library_type = _Library
+
     def __init__(self, typing: Any, target: Any, _: Any, *rest: Any) -> None:
-        library = _Library(target.codegen(), "kernel")
+        library = self.library_type(target.codegen(), "kernel")
         library.enable_object_caching()
         super().__init__(typing, target, library, *rest)
 
@@ -72,6 +90,10 @@ class KernelCompiler(compiler.Compiler):
         finally:
             if collecting:
                 gc.enable()
+
+
+class PlainCompiler(KernelCompiler):
+    library_type = _PlainLibrary
 
 
 def _publish(module: str, name: str, kinds: tuple[Any, ...]) -> tuple[str, Any]:
