@@ -207,3 +207,14 @@ def test_many_targets_cost_no_more_than_their_count():
     expected = np.linalg.lstsq(with_ones(data.X) * root, data.y * root)[0]
     close(data.fit().theta, expected, 1e-7, 1e-10)
     assert peak_bytes(data) < 4 * data.y.nbytes
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_many_classes_with_a_column_that_the_sample_misses(streamed):
+    data = problem("logistic", 30, 6000, 55, l2=1e-4)
+    data.X[:, 0] = np.arange(6000) == 4
+    pieces = list(zip(np.split(data.X, 3), np.split(data.y, 3), strict=True))
+    model = fg.fit(fg.Chunks(lambda: iter(pieces)), **data.options) if streamed else data.fit()
+    cost, gap = peers.cost_and_gap(data, model.theta)
+    assert model.converged
+    assert gap < 1e-9 * cost
