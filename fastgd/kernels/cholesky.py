@@ -38,8 +38,7 @@ def pivoted_root(A: Any, scale: Any, least: Any) -> Any:
     as that share is over its `least`.
     """
     size, rank = len(scale), np.intp(0)
-    root, order = np.zeros((size + 1, size)), np.empty(size, np.intp)
-    left = root[size]  # a spare row: with few variables, allocating takes longer than the rest
+    root, order, left = np.zeros((size, size)), np.empty(size, np.intp), np.empty(size)
     for j in range(size):
         order[j], left[j] = j, A[j, j]
     while rank < size:  # columns are swapped into pivot order, so that each row is shorter
@@ -75,8 +74,8 @@ def pivoted_root(A: Any, scale: Any, least: Any) -> Any:
 @kernel
 def substitute(factor: Any, order: Any, right: Any) -> Any:
     """Solve factor.T @ factor @ x = b on the pivots, for each row b of `right`. The rest is 0."""
-    out = np.zeros((len(right) + 2, right.shape[1]))
-    rest, halfway = out[-2], out[-1]
+    out, work = np.zeros(right.shape), np.empty((2, right.shape[1]))
+    rest, halfway = work[0], work[1]
     for case in range(right.shape[0]):
         for j in range(rest.size):
             rest[j] = right[case, j]
@@ -85,7 +84,7 @@ def substitute(factor: Any, order: Any, right: Any) -> Any:
             subtract_multiple(rest, halfway[t], factor[t])
         for t in range(order.size - 1, -1, -1):
             out[case, order[t]] = (halfway[t] - dot(factor[t], out[case])) / factor[t, order[t]]
-    return out[:-2]
+    return out
 
 
 @kernel
