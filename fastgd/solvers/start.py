@@ -102,8 +102,7 @@ def _rough_optimum(rows: Problem, point: Point) -> np.ndarray | None:
         points = small.descend(rows, point.theta, Tolerance(0.0, size / count), rough=True)
         return points[-1].theta if points else None
     if 48 <= size <= count / 30:  # even the sample's Hessian is dear
-        part = rows.source.survey(count // 3, False).sample
-        rows.sample = part if part and part.weight else None
+        rows.sample = sample_of(rows, count // 3)
     with contextlib.suppress(Outgrown):
         return approach(Guide(rows, point, rough=True), point, size / count)
     return None
