@@ -1,6 +1,6 @@
 """Set up a virtual environment in `.venv` and run one job in it. It needs only Python and pip.
 
-    python ci/run.py demo | test | lint | wheel | bench [quick|full] | sweep SEED | hostile | all
+    python ci/run.py demo | test | oldest | lint | wheel | bench [quick|full] | sweep SEED | hostile | all
 
 Further arguments go to the job.
 """
@@ -16,6 +16,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 PROJECT = (ROOT / "pyproject.toml").read_bytes()
+_PYTEST_OPTIONS = "-q", "-n", "auto", "--maxprocesses=4", "--dist=loadgroup"
 _FROM_A_WHEEL = """
 import importlib.resources, fastgd
 assert "site-packages" in fastgd.__file__
@@ -64,17 +65,20 @@ def demo(*arguments):
 
 
 def test(*arguments):
-    run(
-        environment("[all]", "test"),
-        "-m",
-        "pytest",
-        "-q",
-        "-n",
-        "auto",
-        "--maxprocesses=4",
-        "--dist=loadgroup",
-        *arguments,
-    )
+    run(environment("[all]", "test"), "-m", "pytest", *_PYTEST_OPTIONS, *arguments)
+
+
+def oldest(*arguments):
+    """The tests, on the oldest version of each dependency that `pyproject.toml` allows."""
+    declared = tomllib.loads(PROJECT.decode())
+    extras = [
+        own for name, own in declared["project"]["optional-dependencies"].items() if name != "all"
+    ]
+    groups = [declared["project"]["dependencies"], declared["dependency-groups"]["test"], *extras]
+    pins = [name.replace(">=", "==") for group in groups for name in group if "pytest>" not in name]
+    python = python_in(ROOT / ".venv-oldest")
+    install(python, *pins)
+    run(python, "-m", "pytest", *_PYTEST_OPTIONS, *arguments)
 
 
 def lint():
@@ -127,7 +131,7 @@ def everything():
     test()
 
 
-JOBS = {job.__name__: job for job in (demo, test, lint, wheel, bench, sweep, hostile)} | {
+JOBS = {job.__name__: job for job in (demo, test, oldest, lint, wheel, bench, sweep, hostile)} | {
     "all": everything
 }
 

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import functools
+import io
 import json
 import os
 import re
@@ -20,8 +21,8 @@ from fastgd.api.atomic import replacing
 from fastgd.api.display import printable
 from fastgd.api.fit import Run, fit_without_warning
 from fastgd.api.problems import Definition
-from fastgd.data.csv import CSV_OPTIONS
-from fastgd.data.files import matching_paths
+from fastgd.data.files.options import CSV_OPTIONS
+from fastgd.data.files.paths import matching_files
 from fastgd.data.open import TABLE_OPTIONS
 from fastgd.data.source import Chunk
 from fastgd.losses.loss import NAMED, WITH_PARAMETER
@@ -35,7 +36,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _add_file_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", nargs="+", help="Parquet or CSV files, or a glob")
+    parser.add_argument("file", nargs="+", help="Parquet, Feather or CSV files, a folder or a glob")
     parser.add_argument("--offset", help="the column that is added to each score, or a number")
     parser.add_argument(
         "--missing", choices=("error", "drop"), help="what to do with incomplete rows"
@@ -47,7 +48,7 @@ def _add_file_options(parser: argparse.ArgumentParser) -> None:
     csv.add_argument("--separator", help="between cells; found by itself if it is , ; | or tab")
     csv.add_argument("--decimal", help="the decimal mark, if it is not a point")
     csv.add_argument("--thousands", help="the mark between groups of digits")
-    csv.add_argument("--encoding", help="utf-8 (the default), utf-16 or latin-1")
+    csv.add_argument("--encoding", help="any of Python's codecs; utf-8 by default")
     csv.add_argument(
         "--header", action=argparse.BooleanOptionalAction, help="whether names come first"
     )
@@ -55,6 +56,13 @@ def _add_file_options(parser: argparse.ArgumentParser) -> None:
     csv.add_argument(
         "--na-values", nargs="+", action="extend", metavar="TEXT", help="marks of missing cells"
     )
+
+
+def _base(text: str) -> tuple[str, str]:
+    column, equals, level = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not COLUMN=LEVEL")
+    return column, level
 
 
 @functools.cache
@@ -84,6 +92,14 @@ def _parser() -> argparse.ArgumentParser:
         fit.add_argument(
             f"--{name}", nargs="+", action="extend", metavar="COLUMN", help=f"{purpose} these"
         )
+    fit.add_argument(
+        "--base",
+        nargs="+",
+        action="extend",
+        type=_base,
+        metavar="COLUMN=LEVEL",
+        help="the level without a coefficient",
+    )
     fit.add_argument("--output", help="save the model to this JSON file")
     fit.add_argument("--json", action="store_true", help="print JSON instead of a table")
     _add_file_options(fit)
@@ -117,12 +133,14 @@ def _inputs(arguments: argparse.Namespace) -> tuple[list[Path], Any, dict[str, A
     """The files, the offset and the table's options."""
     files, offset = [Path(name) for name in arguments.file], arguments.offset
     if arguments.output and os.path.exists(arguments.output):
-        read = [*matching_paths(files), *([arguments.model] if "model" in arguments else [])]
+        read = [found.path for found in matching_files(files)]
+        read += [arguments.model] if "model" in arguments else []
         if any(os.path.samefile(arguments.output, path) for path in read):
             raise ValueError(f"--output would overwrite the input {arguments.output!r}")
     with contextlib.suppress(TypeError, ValueError):
         offset = float(offset)
     given = {name: getattr(arguments, name, None) for name in (*TABLE_OPTIONS, *CSV_OPTIONS)}
+    given["base"] = given["base"] and dict(given["base"])
     return files, offset, {name: value for name, value in given.items() if value is not None}
 
 
@@ -132,11 +150,11 @@ def _fit(arguments: argparse.Namespace) -> None:
         _loss(arguments), arguments.l1, arguments.l2, arguments.intercept, None, arguments.positive
     )
     data = Chunk(files, arguments.target, arguments.weights, offset)
-    model, warning, *_, score = fit_without_warning(data, definition, Run(), table, scored=True)
+    model, warnings, *_, score = fit_without_warning(data, definition, Run(), table, scored=True)
     if arguments.output:
         model.save(arguments.output)
-    if warning:
-        print(f"fastgd: warning: {_for_the_shell(warning)}", file=sys.stderr)
+    for warning in warnings:
+        print(f"fastgd: warning: {_for_the_shell(str(warning))}", file=sys.stderr)
     metric = scoring.metric_name(model.loss)
     if not arguments.json:
         print(f"{model.table(rows=200)}\n\n{metric}: {score:.6g}")
@@ -186,6 +204,8 @@ def _predict(arguments: argparse.Namespace) -> None:
         heads = [f"prediction_{index}" for index in range(model.theta.shape[1])]
     else:
         heads = ["prediction"]
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8")  # as in a file, so that no label loses a letter
     batches = model.predict_batches(files, offset, arguments.probabilities, **table)
     target = replacing(arguments.output) if arguments.output else contextlib.nullcontext(sys.stdout)
     with contextlib.closing(batches), target as stream:
@@ -217,8 +237,16 @@ def _interrupt(*_: Any) -> NoReturn:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # not every terminal has every letter
+        sys.stdout.reconfigure(errors="backslashreplace")
     arguments = _parser().parse_args(argv)
-    usual = signal.signal(signal.SIGTERM, _interrupt)  # so that temporary files are removed
+    # So that an unfinished output is removed. A signal that is ignored, as under nohup, stays so.
+    endings = (getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name))
+    usual = {
+        own: signal.signal(own, _interrupt)
+        for own in endings
+        if signal.getsignal(own) != signal.SIG_IGN
+    }
     try:
         arguments.run(arguments)
     except BrokenPipeError:  # the reader, such as head, has all that it wants
@@ -232,5 +260,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
         return 1
     finally:
-        signal.signal(signal.SIGTERM, usual)
+        for ending, handler in usual.items():
+            signal.signal(ending, handler)
     return 0

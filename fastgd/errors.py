@@ -1,11 +1,15 @@
 """The errors and warnings that fastgd raises, and the wording that they share."""
 
 import difflib
+import functools
 import importlib
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 class ConvergenceWarning(UserWarning):
@@ -35,6 +39,24 @@ class BadRow(ValueError):
 
     def moved(self, rows: int, within: str = "") -> "BadRow":
         return BadRow(self.args[0], self.args[1] + rows, within)
+
+
+def interruptible(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Lets Ctrl-C arrive as itself. Numba wraps it in a SystemError if it meets one on a return."""
+
+    @functools.wraps(function)
+    def wrapped(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        try:
+            return function(*arguments, **options)
+        except SystemError as error:
+            cause: BaseException | None = error
+            while isinstance(cause, SystemError):
+                cause = cause.__cause__
+            if cause is None or isinstance(cause, Exception):
+                raise
+            raise cause from None
+
+    return wrapped
 
 
 def listing(names: Iterable[Any], most: int = 8) -> str:

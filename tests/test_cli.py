@@ -1,5 +1,7 @@
 import io
 import json
+import os
+import signal
 import subprocess
 import sys
 
@@ -8,7 +10,7 @@ import pytest
 
 import fastgd as fg
 from fastgd.cli import main
-from tests.helpers import close
+from tests.helpers import ROOT, close
 from tests.test_tables import shop
 
 TABLE = pd.DataFrame(shop()[0])
@@ -111,3 +113,44 @@ def test_the_real_command():
     )
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert "--target" in done.stderr
+
+
+def command(*arguments, **variables):
+    return subprocess.Popen(
+        [sys.executable, "-m", "fastgd", *arguments],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        env=os.environ | {"PYTHONPATH": str(ROOT)} | variables,
+    )
+
+
+def test_a_terminal_that_lacks_some_letters():
+    TABLE.replace({"t001": "Łódź"}).to_csv("rows.csv", index=False)
+    shown = command(
+        "fit", "rows.csv", "--target", "price", "--base", "town=t002", PYTHONIOENCODING="cp1251"
+    )
+    out, errors = shown.communicate()
+    assert (shown.returncode, errors) == (0, b"")
+    assert b"town=t000" in out
+    fg.fit("rows.csv", "town", "logistic", l2=1e-3).save("m.json")
+    assert (
+        "Łódź".encode()
+        in command("predict", "m.json", "rows.csv", PYTHONIOENCODING="cp1252").communicate()[0]
+    )
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+@pytest.mark.parametrize("ending", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_a_signal_leaves_no_file(tmp_path, ending):
+    fg.fit(TABLE, "price").save("m.json")
+    os.mkfifo("pipe")
+    before = set(tmp_path.iterdir())
+    usual = signal.signal(number := getattr(signal, ending), signal.default_int_handler)
+    process = command("predict", "m.json", "pipe", "--output", "out.csv", TMPDIR=str(tmp_path))
+    signal.signal(number, usual)  # the child does not inherit one that this process ignores
+    with open("pipe", "w") as pipe:
+        print(TABLE.to_csv(index=False), file=pipe, flush=True)
+        process.send_signal(number)
+    process.communicate()
+    assert process.returncode == 130
+    assert set(tmp_path.iterdir()) == before

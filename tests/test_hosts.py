@@ -11,7 +11,7 @@ import joblib
 import pytest
 
 import fastgd as fg
-from fastgd.runtime.threads import fold, thread_count
+from fastgd.runtime.threads import _container_quota, fold, thread_count
 from tests.helpers import ROOT, output_of, problem, run_python, start_python
 
 PREDICT = "import fastgd as fg; print(fg.predict([1.0, 2.0], [1, 2]).sum())"
@@ -181,7 +181,7 @@ def test_bounds_checking_reaches_the_vector_loads():
 def test_a_missing_extra_is_named():
     code = """
         import sys
-        sys.modules.update(dict.fromkeys(["duckdb", "pyarrow", "sklearn", "matplotlib"]))
+        sys.modules.update(dict.fromkeys(["pyarrow", "sklearn", "matplotlib"]))
         import fastgd as fg
         for use in (lambda: fg.fit("a.csv", "y")), (lambda: fg.sklearn), (lambda: fg.plot):
             try: use()
@@ -242,3 +242,58 @@ def test_an_error_in_any_thread_reaches_the_caller_and_the_next_job_runs():
         with pytest.raises(ZeroDivisionError):
             fold(task, range(40), max)
         assert fold(lambda item: [item], range(99), list.__add__) == list(range(99))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_exits_cleanly_and_a_thread_outlives_the_main_one(tmp_path):
+    code = f"""
+        import os, sys, threading, numpy as np, fastgd as fg
+        path = {str(tmp_path / "rows.csv")!r}
+        open(path, "w").write("x,y\\n1,3\\n2,5\\n3,7\\n")
+        fg.fit(path, "y")
+        if not os.fork():
+            sys.exit(0)
+        print(os.wait()[1])
+        def late():
+            threading.main_thread().join()
+            X = np.random.default_rng(0).random((400_000, 4))
+            print(fg.fit(X, X[::-1, 0] > 0.5, "logistic").status, fg.fit(path, "y").coef)
+        threading.Thread(target=late).start()
+    """
+    assert run_python(code).splitlines() == ["0", "converged [2.]"]
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs interval timers")
+def test_ctrl_c_at_any_moment_arrives_as_itself(tmp_path):
+    code = f"""
+        import signal, time, numpy as np, pandas as pd, fastgd as fg
+        X, path = np.random.default_rng(0).random((60_000, 12)), {str(tmp_path / "rows.csv")!r}
+        pd.DataFrame(X).add_prefix("x").to_csv(path, index=False)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for fit in (lambda: fg.fit(X, X[::-1, 0] > 0.5, "logistic")), (lambda: fg.fit(path, "x0")):
+            expected = fit().cost
+            for delay in np.linspace(1e-4, 0.02, 100):
+                try:
+                    signal.setitimer(signal.ITIMER_REAL, delay)
+                    for _ in range(200):
+                        fit()
+                except KeyboardInterrupt:
+                    pass
+            assert fit().cost == expected
+        print("done")
+    """
+    assert run_python(code) == "done"
+
+
+def test_quotas_of_both_versions_of_control_groups(tmp_path):
+    for version, files in enumerate(
+        [
+            {"cpu/cpu.cfs_quota_us": "150000", "cpu/cpu.cfs_period_us": "100000"},
+            {"cpu.max": "150000 100000"},
+        ]
+    ):
+        for name, content in files.items():
+            (path := tmp_path / str(version) / name).parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(content + "\n")
+        assert _container_quota(tmp_path / str(version)) == 2
+    assert _container_quota(tmp_path) > 100

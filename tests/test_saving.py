@@ -43,7 +43,7 @@ def test_every_released_format_still_opens(version):
     [
         (lambda text: text[:200], "damaged"),
         (lambda text: "[]", "not a saved fastgd model"),
-        (lambda text: text.replace('"version": 1', '"version": 99'), "newer"),
+        (lambda text: text.replace(f'"version": {saving.VERSION}', '"version": 99'), "newer"),
         (lambda text: text.replace('"theta": [', '"theta": [1, '), "damaged"),
         (lambda text: text.replace('"shift"', '"shaft"'), "lacks 'shift'"),
         (lambda text: text.replace('"history": [', '"history": ["1", '), "history"),

@@ -1,4 +1,5 @@
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import fastgd.sklearn
+from fastgd.sklearn import base
 from tests.helpers import close, problem
 
 TIGHT = {"tol": 1e-12, "max_iter": 100_000}
@@ -127,3 +129,94 @@ def test_parameters_are_checked_again_when_they_change():
     for wrong in ({"alpha": -1.0}, {"alpha": 1.0, "fit_intercept": 1}):
         with pytest.raises(ValueError, match="parameter of Ridge"):
             estimator.set_params(**wrong).fit(data.X, data.y)
+
+
+def both(name, X, y, **parameters):
+    """Each estimator fitted, with the kinds of warning that it gave; or its kind of error."""
+    results = []
+    for module, tight in (fastgd.sklearn, {}), (linear_model, TIGHT):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            try:
+                fitted = getattr(module, name)(**parameters | tight).fit(X, y)
+            except (TypeError, ValueError) as error:
+                fitted = type(error)
+        results.append((fitted, {own.category for own in caught} & {FutureWarning, UserWarning}))
+    return results
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", fastgd.sklearn.__all__)
+def test_float32_stays_so_where_it_does_in_scikit_learn(name):
+    data = problem("logistic", columns="independent", dtype="float32")
+    ours, theirs = (
+        getattr(own, name)().fit(data.X, data.y + 1) for own in (fastgd.sklearn, linear_model)
+    )
+    method = "predict_proba" if name == "LogisticRegression" else "predict"
+    assert ours.coef_.dtype == theirs.coef_.dtype
+    for X in data.X, data.X.astype(float):
+        assert getattr(ours, method)(X).dtype == getattr(theirs, method)(X).dtype
+
+
+@pytest.mark.parametrize("classes", [1, 3])
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {"solver": "liblinear", "C": 0.01},
+        {"solver": "liblinear", "intercept_scaling": 3, "class_weight": "balanced"},
+        {"multi_class": "ovr", "class_weight": {0: 2}},
+        {"multi_class": "multinomial", "C": 0.01},
+        {"penalty": "l1", "solver": "saga", "C": 0.1},
+        {"penalty": None},
+        {"n_jobs": 1},
+    ],
+    ids=str,
+)
+def test_no_parameter_of_the_classifier_is_ignored(parameters, classes):
+    data = problem("logistic", classes, columns="independent")
+    (ours, warned), (theirs, expected) = both(
+        "LogisticRegression", data.X + 1, data.y, **parameters
+    )
+    assert warned == expected
+    if isinstance(theirs, type):
+        assert ours is theirs
+    else:
+        close(ours.coef_, theirs.coef_, 1e-4, 1e-6)
+        close(ours.predict_proba(data.X), theirs.predict_proba(data.X), 1e-4)
+
+
+def test_what_only_scikit_learn_allows():
+    data = problem("gamma", rows=40, columns="independent")
+    (ours, _), (theirs, _) = both("TweedieRegressor", data.X, data.y, power=0.5)
+    close(
+        [*ours.coef_, ours.score(data.X, data.y)],
+        [*theirs.coef_, theirs.score(data.X, data.y)],
+        1e-5,
+    )
+    (ours, warned), (theirs, expected) = both("LogisticRegression", data.X, np.arange(40) % 25)
+    assert warned == expected
+    close(ours.coef_, theirs.coef_, 1e-4, 1e-5)
+
+
+def test_the_duality_gap_of_ridge_is_about_zero():
+    data = problem(columns="independent")
+    assert fastgd.sklearn.ElasticNet(0.1, l1_ratio=0).fit(data.X, data.y).dual_gap_ < 1e-12
+
+
+@pytest.mark.parametrize("name", ["Lasso", "LogisticRegression"])
+def test_a_warm_start_from_coefficients_set_by_hand(name, monkeypatch):
+    data, starts, fit = problem("logistic"), [], base.fit_without_warning
+    monkeypatch.setattr(
+        base, "fit_without_warning", lambda *own: starts.append(own[2].start) or fit(*own)
+    )
+    estimator = getattr(fastgd.sklearn, name)(warm_start=True)
+    estimator.coef_ = np.array([1e-3, 0, 0, 2e-3])
+    estimator.fit(data.X, data.y)
+    assert starts[0].ravel().tolist() == [0, 1e-3, 0, 0, 2e-3]
+
+
+def test_callbacks_see_each_step():
+    callback = pytest.importorskip("sklearn.callback")
+    data, monitor = problem("logistic"), callback.ScoringMonitor(scoring="neg_log_loss")
+    fitted = fastgd.sklearn.LogisticRegression().set_callbacks(monitor).fit(data.X, data.y)
+    assert len(monitor.get_logs().data) == 1 + fitted.n_iter_[0]

@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 
 import fastgd as fg
-from fastgd.data import files
+from fastgd.data.files import table as files
 from tests.helpers import KINDS, close, problem, same_fit
 from tests.test_tables import shop
 
@@ -84,7 +84,7 @@ def test_chunks_of_frames():
 def temporary(request, tmp_path, monkeypatch):
     """The folder for temporary files, which has to end up empty."""
     if request.param == "streamed":
-        monkeypatch.setattr("fastgd.data.files._KEPT_BYTES", 0)
+        monkeypatch.setattr("fastgd.data.files.table._KEPT_BYTES", 0)
     (folder := tmp_path / "temporary").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
     yield folder
@@ -142,7 +142,7 @@ def test_a_csv_as_people_save_it(tmp_path, temporary, content, options):
         (CLEAN + "".join(LINES[1:]) * 200 + "NA,t000,1,2\n", r"'size'.*na_values=\['NA'\]"),
         (CLEAN.replace(",", ";").replace(".", ","), "decimal="),
         (CLEAN.replace("rooms", "size"), "two columns are named 'size'"),
-        (CLEAN + "1,t000,1,2,9\n", "cannot read|skip_rows"),
+        (CLEAN + "1,t000,1,2,9\n", "line 302 .* has 5 cells"),
         ("".join(LINES[1:]), "'price' is not a column"),
         (CLEAN.replace("size", "größe").encode("latin-1"), "encoding"),
         (LINES[0], "no rows"),
@@ -181,9 +181,9 @@ def test_levels_that_look_like_numbers_in_another_file(tmp_path):
     close(model.predict(tmp_path / "new.csv"), model.predict(table[1:2]))
 
 
-def test_ctrl_c_removes_temporary_files(tmp_path, temporary):
+def test_temporary_files_have_no_name(tmp_path, temporary):
     def interrupt(_):
-        assert list(temporary.iterdir())
+        assert not list(temporary.iterdir())  # so not even SIGKILL could leave one
         raise KeyboardInterrupt
 
     (tmp_path / "rows.csv").write_text(CLEAN)

@@ -56,7 +56,8 @@ def test_every_loss_matches_the_array(frame, loss, outputs):
     same_fit(model, expected)
     assert model.feature_names == list("abcd")
     close(model.predict(table), expected.predict(data.X, data.offset), 1e-7)
-    close(model.score(table), expected.score(data.X, data.y, offset=data.offset), 1e-7)
+    close(model.score(table), expected.score(data.X, data.y, data.weights, data.offset), 1e-7)
+    close(model.score(table, weights=1), expected.score(data.X, data.y, offset=data.offset), 1e-7)
 
 
 @pytest.mark.parametrize("levels", [3, 70])

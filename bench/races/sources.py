@@ -171,7 +171,7 @@ def races(full):
             yield Race(
                 FRAMES, f"{name}, {loss} 1,000,000 × 50", functools.partial(_frame, library, loss)
             )
-    if all(map(peers.installed, ("duckdb", "pyarrow", "pandas", "sklearn"))):
+    if all(map(peers.installed, ("pyarrow", "pandas", "sklearn"))):
         yield Race(PARQUET, "10,000,000 × 50", _parquet)
         for rows in (1_000_000, 10_000_000) if sys.platform == "linux" else ():
             yield Race(STREAMED, f"{rows:,} × 50", functools.partial(_streamed, rows))

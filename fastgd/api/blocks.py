@@ -13,6 +13,8 @@ from fastgd.api.prediction import Predictor, squeezed
 from fastgd.api.problems import Definition, check_flag, pose
 from fastgd.data.open import open_data
 from fastgd.data.source import Chunk
+from fastgd.data.tables.roles import Purpose
+from fastgd.errors import interruptible
 from fastgd.objective.problem import Problem
 
 #: A Hessian of this many parameters takes 3.2 GB.
@@ -25,6 +27,7 @@ def _unchanged(scores: np.ndarray) -> np.ndarray:
     return scores
 
 
+@interruptible
 def predict(X: Any, theta: Any, intercept: bool = True, offset: Any = None, **table: Any) -> Any:
     """The scores intercept + X @ coef + offset, in float64.
 
@@ -35,7 +38,7 @@ def predict(X: Any, theta: Any, intercept: bool = True, offset: Any = None, **ta
     check_flag(intercept, "intercept")
     thetas.refuse_non_finite_theta(theta)
     with contextlib.ExitStack() as stack:
-        source = open_data(Chunk(X, offset=offset), table, stack, drop_first=intercept).source
+        source = open_data(Chunk(X, offset=offset), table, stack, purpose=Purpose(intercept)).source
         head = source.piece if source.in_memory else source.first()  # type: ignore[attr-defined]
         held = thetas.held(theta, head.X.shape[1], intercept)
         predictor = Predictor(held, None, _unchanged if np.ndim(theta) == 2 else squeezed)
@@ -51,6 +54,7 @@ def _measure(problem: Problem, held: np.ndarray, sloped: bool) -> tuple[np.ndarr
     return costs, gradient
 
 
+@interruptible
 def _evaluate(data: Chunk, theta: Any, definition: Definition, table: Any, sloped: bool) -> Any:
     with contextlib.ExitStack() as stack, np.errstate(all="ignore"):
         problem = pose(data, definition, table, stack).problem
@@ -153,6 +157,7 @@ class Objective:
         problem = self._problem
         return thetas.held(theta, problem.size - 1, problem.intercept, problem.outputs, name)
 
+    @interruptible
     def __call__(self, theta: Any) -> tuple[float, np.ndarray]:
         """J, and its gradient in theta's shape."""
         if self._direct and type(theta) is np.ndarray and theta.shape == (self.size,):
@@ -165,6 +170,7 @@ class Objective:
             np.shape(theta)
         )
 
+    @interruptible
     def hessian(self, theta: Any) -> np.ndarray:
         """The (size, size) matrix of second derivatives, in the order of a flat theta."""
         if self.size > MOST_IN_HESSIAN:
@@ -181,6 +187,7 @@ class Objective:
         first = 1 - problem.intercept
         return whole[:, first:, :, first:].transpose(1, 0, 3, 2).reshape(self.size, self.size)
 
+    @interruptible
     def hessian_product(self, theta: Any, v: Any) -> np.ndarray:
         """The Hessian at theta times v, in one pass. v and the result have theta's shape."""
         problem, direction = self._problem, self._held(v, "v")

@@ -13,6 +13,7 @@ from fastgd.api import theta as thetas
 from fastgd.api.model import Model
 from fastgd.data.batch import floats
 from fastgd.data.matrix import in_place_storage
+from fastgd.errors import interruptible
 from fastgd.kernels.storage import read_only
 from fastgd.losses.loss import NAMED
 from fastgd.objective.centring import even_step, medians
@@ -24,6 +25,7 @@ def _is_plain(values: Any, rows: int, most_dimensions: int) -> bool:
     return plain and 0 < values.ndim <= most_dimensions and len(values) == rows > 0
 
 
+@interruptible
 def least_squares(X: Any, y: Any, weights: Any, l2: Any) -> Model | None:
     """The fit with an intercept, and otherwise the defaults; or None."""
     if not (type(X) is np.ndarray and X.ndim == 2 and X.size and _is_plain(y, len(X), 2)):

@@ -12,8 +12,8 @@ from fastgd.api import theta as thetas
 from fastgd.api.model import Model
 from fastgd.api.problems import Definition, Posed, pose
 from fastgd.api.progress import Progress
-from fastgd.data.source import Chunk
-from fastgd.errors import ConvergenceWarning, listing
+from fastgd.data.source import Chunk, Size
+from fastgd.errors import ConvergenceWarning, interruptible, listing
 from fastgd.objective.problem import Point, Problem
 from fastgd.solvers import default
 from fastgd.solvers.driver import Outcome, Step, Watchers, drive
@@ -57,6 +57,16 @@ def shortfall(outcome: Outcome, solver: Solver, runaways: str = "") -> str | Non
             "Any other coefficients have converged. Add a penalty, such as l2=1e-4."
         )
     return None
+
+
+def _lost_rows(size: Size) -> list[Warning]:
+    if size.dropped <= size.rows:
+        return []
+    message = (
+        f'missing="drop" left only {size.rows:,} of {size.rows + size.dropped:,} rows. The '
+        f"others have missing cells, {size.blamed()}. Fill them in, or use exclude=."
+    )
+    return [UserWarning(message)]
 
 
 def _start(start: Any, posed: Posed) -> np.ndarray | None:
@@ -106,13 +116,14 @@ class Run(NamedTuple):
 
 class Fitted(NamedTuple):
     model: Model
-    warning: str | None
+    warnings: list[Warning]
     problem: Problem
     point: Point
     #: As `Model.score` on the fitted rows, if that was asked for.
     score: float | None
 
 
+@interruptible
 def fit_without_warning(
     data: Chunk, definition: Definition, run: Run, table: dict[str, Any], scored: bool = False
 ) -> Fitted:
@@ -148,7 +159,8 @@ def fit_without_warning(
         warning = shortfall(outcome, run.solver, _runaways(posed, outcome.stop.runaway))
         model, point = Model.of(posed, outcome), outcome.point
         score = scoring.score(problem.without_penalty(), point.theta, None) if scored else None
-        return Fitted(model, warning, problem, point, score)
+        found: list[Warning] = [ConvergenceWarning(warning)] if warning else []
+        return Fitted(model, _lost_rows(problem.source.size) + found, problem, point, score)
 
 
 def fit(
@@ -175,8 +187,9 @@ def fit(
     """Fit a linear model: minimise Σ w·loss(y, z) / Σ w + l1·‖coef‖₁ + ½·l2·‖coef‖².
 
     Args:
-        X: (rows, features) or (rows,): an array, a SciPy sparse matrix, a data frame, the path or
-            glob of Parquet or CSV files, `Chunks`, or a Dask array or data frame.
+        X: (rows, features) or (rows,): an array, a SciPy sparse matrix, a data frame, the path,
+            folder or glob of Parquet, Feather or CSV files,
+            `Chunks`, or a Dask array or data frame.
         y: (rows,) or (rows, targets), or for a table the name of a column.
         loss: "squared", "logistic", "binomial", "poisson", "gamma", `Tweedie`, `Huber` or `Loss`.
         l1, l2: A number, or (features,). The intercept is never penalised.
@@ -191,8 +204,9 @@ def fit(
         progress: Force the progress bar on or off.
         classes: The labels of a classifier, if they are not just those in y.
         positive: Keep the coefficients at or above zero.
-        **table: For tables: `features`, `exclude`, `categorical`, `missing` and `unknown`. For CSV:
-            `separator`, `decimal`, `thousands`, `encoding`, `header`, `skip_rows` and `na_values`.
+        **table: For tables: `features`, `exclude`, `categorical`, `base`, `missing` and `unknown`.
+            For CSV: `separator`, `decimal`, `thousands`, `encoding`, `header`, `skip_rows` and
+            `na_values`.
     """
     unset = offset is solver is start is tol is max_steps is callback is classes is None
     plain = intercept is True and record_path is positive is False and not (progress or table)
@@ -202,6 +216,6 @@ def fit(
     definition = Definition(loss, l1, l2, intercept, classes, positive)
     run = Run(solver, start, tol, max_steps, callback, record_path, progress)
     fitted = fit_without_warning(Chunk(X, y, weights, offset), definition, run, table)
-    if fitted.warning:
-        warnings.warn(fitted.warning, ConvergenceWarning, stacklevel=2)
+    for warning in fitted.warnings:
+        warnings.warn(warning, stacklevel=2)
     return fitted.model

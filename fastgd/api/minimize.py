@@ -10,7 +10,7 @@ import numpy as np
 from fastgd.api.fit import Solver, check_run, shortfall
 from fastgd.api.theta import refuse_non_finite_theta
 from fastgd.data.arrays import as_numbers
-from fastgd.errors import ConvergenceWarning
+from fastgd.errors import ConvergenceWarning, interruptible
 from fastgd.objective.problem import Point
 from fastgd.solvers import default
 from fastgd.solvers.driver import Outcome, Step, Steps, Watchers, drive, run_quietly
@@ -54,6 +54,7 @@ def _descend(evaluate: Callable[[np.ndarray], Point], first: Point, tol: float |
     return (yield from quasi_newton(Landscape(evaluate, _FirstStep, allowed), first))
 
 
+@interruptible
 def minimize(
     function: Callable[[np.ndarray], tuple[Any, Any]],
     start: Any,

@@ -13,9 +13,13 @@ from fastgd.api import display, prediction, saving, scoring
 from fastgd.api import theta as thetas
 from fastgd.api.prediction import Predictor
 from fastgd.api.problems import Posed, with_targets
+from fastgd.data.batch import Batch
 from fastgd.data.open import BY_POSITION, open_data
 from fastgd.data.source import Chunk, Source
+from fastgd.data.tables.roles import Purpose
 from fastgd.data.tables.schema import Schema
+from fastgd.data.targets import check_offset
+from fastgd.errors import interruptible
 from fastgd.kernels.storage import read_only
 from fastgd.losses.loss import Loss
 from fastgd.objective.penalty import Penalty
@@ -114,16 +118,16 @@ class Model:
         return Predictor(theta, None if self.shift is None else read_only(self.shift), finish)
 
     def _open(self, data: Chunk, options: dict[str, Any], stack: contextlib.ExitStack) -> Source:
-        source = open_data(
-            data, options, stack, self.schema or BY_POSITION, labels=self.loss.classifies
-        ).source
-        return source.transformed(_needing_offset) if self.has_offset else source
+        purpose = Purpose(labels=self.loss.classifies)
+        source = open_data(data, options, stack, self.schema or BY_POSITION, purpose).source
+        return source.transformed(functools.partial(_with_offset, self.loss, self.has_offset))
 
     def _default_predictor(self) -> Predictor:
         if self.classes is None:
             return self._predictor(functools.partial(prediction.means, self.loss.link))
         return self._predictor(functools.partial(prediction.labels, self.classes))
 
+    @interruptible
     def _map(self, predictor: Predictor, data: Chunk, options: dict[str, Any]) -> Any:
         with contextlib.ExitStack() as stack:
             return self._open(data, options, stack).map_rows(predictor, predictor.empty())
@@ -168,7 +172,8 @@ class Model:
         """The model's loss on some data, without its penalty, and the model's theta for that."""
         predictor = self._predictor(prediction.squeezed)
         if data.y is None and self.schema and self.schema.target:
-            data = data._replace(y=list(self.schema.target))
+            target = self.schema.target
+            data = data._replace(y=list(target) if target[1:] else target[0])
         source = with_targets(self._open(data, options, stack), self.loss, self.classes)
         outputs = len(predictor.theta)
         source = source.transformed(
@@ -180,6 +185,7 @@ class Model:
             source, self.loss, penalty, outputs, self.has_intercept, predictor.shift
         ), predictor.theta
 
+    @interruptible
     def score(
         self,
         X: Any,
@@ -191,7 +197,8 @@ class Model:
     ) -> float:
         """R², accuracy for a classifier, or the share of deviance explained for other links.
 
-        `metric="loss"` gives the mean loss instead. A table's y is by default the fitted column.
+        `metric="loss"` gives the mean loss instead. A table's y is by default the fitted column,
+        and its weights the fitted ones if it has them.
         """
         with contextlib.ExitStack() as stack, np.errstate(all="ignore"):
             problem, theta = self.problem_on(Chunk(X, y, weights, offset), table, stack)
@@ -232,10 +239,10 @@ class Model:
         return self._table().html(20)
 
 
-def _needing_offset(batch: Any) -> Any:
-    if batch.offset is None:
+def _with_offset(loss: Loss, needed: bool, batch: Batch) -> Batch:
+    if needed and batch.offset is None:
         raise ValueError("the model was fitted with an offset, so it needs offset= (0 gives rates)")
-    return batch
+    return check_offset(loss, batch)
 
 
 def _check(predictor: Predictor, targets: int, batch: Any) -> Any:

@@ -13,6 +13,7 @@ from fastgd.data.batch import Batch
 from fastgd.data.open import Opened, open_data
 from fastgd.data.source import Chunk, Source
 from fastgd.data.tables import text
+from fastgd.data.tables.roles import Purpose
 from fastgd.data.tables.schema import Schema
 from fastgd.errors import BadRow
 from fastgd.losses.loss import Loss, as_loss
@@ -56,7 +57,7 @@ def _ready(loss: Loss, classes: np.ndarray | None, checked: bool, batch: Batch) 
     _refuse_missing_targets(batch)
     try:
         if classes is None:
-            return targets.check_range(loss, batch)
+            return targets.check_range(loss, targets.check_offset(loss, batch))
         return targets.encode_labels(classes, checked, batch)
     except BadRow as fault:
         row = fault.args[1]
@@ -91,11 +92,9 @@ def _stated_classes(classes: Any) -> np.ndarray:
 def _found_classes(labels: set[Any], opened: Opened, fitting: bool) -> np.ndarray:
     if not fitting and labels <= {0, 1}:
         return np.array([0, 1])
-    if opened.schema and opened.schema.target:
-        text.refuse_marked_labels(opened.schema.target[0], labels)
-    classes = targets.classes_of(labels, opened.source.size.rows)
-    whole = opened.untyped and classes.dtype.kind == "f" and (classes % 1 == 0).all()
-    return classes.astype(np.int64) if whole else classes
+    if opened.schema and opened.schema.target and not opened.target_stated:
+        text.refuse_marked_labels(opened.schema.target[0], labels, opened.untyped)
+    return targets.classes_of(labels, opened.source.size.rows)
 
 
 def pose(
@@ -114,9 +113,7 @@ def pose(
     if stated is not None and not loss.classifies:
         raise ValueError(f'classes= is for loss="logistic", not for {loss!r}')
     penalised = _is_set(l1) or _is_set(l2)
-    opened = open_data(
-        data, options, stack, drop_first=intercept and not penalised, labels=loss.classifies
-    )
+    opened = open_data(data, options, stack, None, Purpose(intercept, penalised, loss.classifies))
     source = opened.source
     if watch:
         watch(source)

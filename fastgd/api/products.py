@@ -9,6 +9,7 @@ from fastgd.data import products
 from fastgd.data.arrays import as_numbers, as_vector, is_sparse
 from fastgd.data.batch import Batch, as_matrix
 from fastgd.data.matrix import KERNEL_DTYPES, DenseMatrix, Matrix
+from fastgd.errors import interruptible
 
 #: A Gram matrix of this many columns takes 8 GB.
 MOST_GRAM_COLUMNS = 32_768
@@ -59,6 +60,7 @@ def as_int64(exact: Any) -> np.ndarray:
         ) from None
 
 
+@interruptible
 def _compute(
     floating: Callable[..., None],
     exact: Callable[..., Any],

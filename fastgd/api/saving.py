@@ -1,6 +1,5 @@
 """The file format of a saved model: versioned JSON, whose floats read back exactly."""
 
-import dataclasses
 import json
 import os
 from pathlib import Path
@@ -9,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from fastgd.api.atomic import replacing
+from fastgd.data.tables.levels import Levels, are_floats
 from fastgd.data.tables.schema import Schema, choice
 from fastgd.losses.loss import NAMED, WITH_PARAMETER, Loss
 
-FORMAT, VERSION = "fastgd model", 1
+FORMAT, VERSION = "fastgd model", 2
 _STATUSES = ("converged", "steps", "callback", "max_steps", "separation", "stalled")
 _PLAIN_FIELDS = {
     "status": str,
@@ -30,7 +30,9 @@ def _plain(value: Any) -> Any:
         own = not value.is_built_in
         return {"name": value.name, "link": value.link, "parameter": value.parameter, "own": own}
     if isinstance(value, Schema):  # levels as pairs, since tools may reorder an object's keys
-        return dataclasses.asdict(value) | {"levels": list(value.levels.items())}
+        return vars(value) | {"levels": list(value.levels.items())}
+    if isinstance(value, Levels):
+        return value.__getstate__()
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     raise TypeError(f"a label of type {type(value).__name__} cannot be saved: use numbers or text")
@@ -71,14 +73,29 @@ def _texts(values: Any, name: str) -> tuple[str, ...]:
     return tuple(_typed(value, str, name) for value in _typed(values, list, name))
 
 
+def _levels(saved: dict[str, Any]) -> Levels:
+    flags = (_typed(saved[name], bool, name) for name in ("has_base", "are_numbers"))
+    return Levels(_texts(saved["names"], "a level"), *flags)
+
+
+def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
+    """All columns had a base or none did, and levels that looked like floats matched as such."""
+    if (schema := content["schema"]) is None:
+        return content
+    levels = [
+        (
+            column,
+            {"names": names, "has_base": schema["drop_first"], "are_numbers": are_floats(names)},
+        )
+        for column, names in schema["levels"]
+    ]
+    return content | {"schema": schema | {"levels": levels}}
+
+
 def _schema(saved: dict[str, Any]) -> Schema:
     return Schema(
         numeric=_texts(saved["numeric"], "a column"),
-        levels={
-            _typed(name, str, "a column"): _texts(levels, "a level")
-            for name, levels in saved["levels"]
-        },
-        drop_first=_typed(saved["drop_first"], bool, "drop_first"),
+        levels={_typed(name, str, "a column"): _levels(own) for name, own in saved["levels"]},
         target=_texts(saved["target"], "the target"),
         weights=_typed(saved["weights"], str | None, "weights"),
         offset=_typed(saved["offset"], str | None, "offset"),
@@ -143,8 +160,8 @@ def read(path: str | os.PathLike[str], own_loss: Loss | None) -> dict[str, Any]:
             f"version {VERSION}. Upgrade fastgd."
         )
     try:
-        choice("version", version, (VERSION,))  # type: ignore[arg-type]
-        return _fields(content, own_loss)
-    except (KeyError, TypeError, ValueError) as error:
+        choice("version", version, (1, VERSION))  # type: ignore[arg-type]
+        return _fields(_from_version_1(content) if version == 1 else content, own_loss)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
         fault = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise ValueError(f"the saved model {name} is damaged: {fault}") from None

@@ -14,7 +14,7 @@ from fastgd.data.batch import Span
 from fastgd.data.products import gram_effort, upper_gram
 from fastgd.data.source import Chunk
 from fastgd.data.tables.schema import choice
-from fastgd.errors import listing
+from fastgd.errors import interruptible, listing
 from fastgd.kernels.storage import read_only
 from fastgd.losses.loss import mean_of
 from fastgd.objective import passes
@@ -192,6 +192,7 @@ def _measure(
     return variances, float(dispersion.mean()) if single else dispersion, freedom
 
 
+@interruptible
 def summary(
     model: Model,
     X: Any,

@@ -30,6 +30,8 @@ def as_array(value: Any, name: str) -> np.ndarray:
         raise bad_cell(name, "a masked value", first_true(np.ma.getmaskarray(value)))
     if value is None or is_sparse(value):
         raise TypeError(f"{name} must be a dense array, not {type(value).__name__}")
+    if hasattr(getattr(value, "type", None), "index_type"):
+        value = value.cast(value.type.value_type)  # NumPy would fill a dictionary's missing cells
     try:
         return np.asarray(value)
     except ValueError as error:

@@ -1,6 +1,7 @@
 """Rows in memory: a matrix with its targets, weights and offsets."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -74,6 +75,7 @@ class Batch:
     #: How many rows with missing cells were left out, and if any were, the places of the rest.
     dropped: int = 0
     kept: np.ndarray | None = None
+    blame: Counter[str] = dataclasses.field(default_factory=Counter)
     _whole: Span | None = dataclasses.field(default=None, init=False, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:

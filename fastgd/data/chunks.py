@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from fastgd.data.arrays import is_sparse
-from fastgd.data.recognise import is_frame
-from fastgd.data.source import Chunk, size_of
+from fastgd.data.frames.frame import Frame
+from fastgd.data.recognise import as_frame, is_table
+from fastgd.data.source import Chunk, framed, size_of
 from fastgd.data.stream import Stream
+from fastgd.data.tables.levels import level_name
 
 _SHAPE = "(X, y), (X, y, weights) or (X, y, weights, offset)"
 
@@ -36,23 +38,32 @@ class Chunks:
     def __iter__(self) -> Iterator[Chunk]:
         pieces = self.make_iterator() if callable(self.make_iterator) else self.make_iterator
         for piece in pieces:
-            if isinstance(piece, np.ndarray) or is_sparse(piece) or is_frame(piece):
-                yield Chunk(piece)
+            if isinstance(piece, np.ndarray) or is_sparse(piece) or is_table(piece):
+                yield framed(Chunk(piece))
             elif isinstance(piece, tuple | list) and 1 <= len(piece) <= len(Chunk._fields):
-                yield Chunk(*piece)
+                yield framed(Chunk(*piece))
             else:
                 raise TypeError(f"each chunk must be {_SHAPE}, not {type(piece).__name__}")
+
+
+def _column_checksum(frame: Frame, name: str) -> int:
+    if (numbers := frame.numbers(name)) is not None:
+        floats = numbers[:].astype(float, copy=False)
+        return _checksum(floats if (present := floats == floats).all() else floats[present])
+    if any(isinstance(kind, str) for kind in frame.kinds(name)):  # no fit can use it
+        return 0
+    coded = frame.coded(name)
+    pairs = zip(coded.values, coded.counts(), strict=True)
+    return sum(count * hash(own) for value, count in pairs if count and (own := level_name(value)))
 
 
 def _checksum(values: Any) -> int:
     """A sum of the cells' bits, so that it does not depend on their order or their grouping."""
     if values is None:
         return 0
-    if is_frame(values):
-        import narwhals
-
-        frame = narwhals.from_native(values, eager_only=True)
-        return sum(_checksum(column.drop_nulls().to_numpy()) for column in frame.iter_columns())
+    if is_table(values):
+        frame = as_frame(values)
+        return sum(_column_checksum(frame, name) for name in frame.names.ordinary)
     array = values.tocoo().data if is_sparse(values) else np.asarray(values)
     if array.dtype.kind in "biufmM" and array.itemsize <= 8:
         return int(array.view(f"u{array.itemsize}").sum(dtype=np.uint64))

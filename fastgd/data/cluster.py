@@ -3,6 +3,7 @@
 import copy
 import functools
 import math
+import re
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -29,6 +30,8 @@ from fastgd.runtime.threads import threads
 
 _FAN_IN = 16
 _HEAD_ROWS = 1024
+#: How Dask names the steps that gather a partition in whatever order its pieces arrive.
+_SHUFFLE = re.compile(r"^(diskshuffle|p2pshuffle|shuffle[-_]p2p|hash[-_]?join)")
 
 
 def _on_piece(convert: Any, task: Any, index: int, *parts: Any) -> Any:
@@ -69,40 +72,55 @@ def _continue(convert: Any, step: Any, index: int, state: Any, *parts: Any) -> A
     )
 
 
-def _lengths(X: Any) -> tuple[float, ...]:
-    return tuple(X.chunks[0]) if hasattr(X, "chunks") else (np.nan,) * X.npartitions
+def _lengths(collection: Any) -> tuple[float, ...]:
+    if hasattr(collection, "chunks"):
+        return tuple(collection.chunks[0])
+    return (np.nan,) * collection.npartitions
 
 
-def _partitions(collection: Any) -> list[Any]:
-    if hasattr(collection, "chunks") and collection.ndim > 1:
-        collection = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
-    return list(
-        np.ravel(collection.to_delayed())
-        if hasattr(collection, "chunks")
-        else collection.to_delayed()
-    )
+def _partitions(collection: Any, shared: bool) -> list[Any]:
+    """Tasks for the partitions. Those that others have to match row for row are `shared`.
+
+    Optimised apart, X and y would each get a shuffle of their own, with another order of rows, and
+    their partitions might be fused differently. Left as written, both come from the same tasks.
+    """
+    if not hasattr(collection, "chunks"):
+        return list(collection.to_delayed(optimize_graph=not shared))
+    whole_rows = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
+    return list(np.ravel(whole_rows.to_delayed(optimize_graph=not shared)))
 
 
-def _aligned(values: Any, name: str, lengths: tuple[float, ...]) -> list[Any]:
-    """`values` in the same partitions as X."""
+def _shuffles(partitions: list[Any]) -> set[str]:
+    """The names of the steps after which the order of rows is left to chance."""
+    names = {str(key[0] if isinstance(key, tuple) else key) for key in partitions[0].dask}
+    return {name for name in names if _SHUFFLE.search(name)}
+
+
+def _aligned(values: Any, name: str, X: Any, rows: list[Any]) -> list[Any]:
+    """`values` in the same partitions as X, whose own are `rows`."""
     if values is None or np.isscalar(values):
-        return [values] * len(lengths)
+        return [values] * len(rows)
     if not is_dask(values):
         values = import_extra("dask.array", "dask").from_array(
             as_array(values, name), chunks=-1, name=False
         )
-    own = _lengths(values)
+    own, lengths = _lengths(values), _lengths(X)
+    remedy = f"Make {name} a column of X, or persist() their frame before you take them from it."
     if not np.isnan([*own, *lengths]).any():
         if sum(own) != sum(lengths):
             raise ValueError(f"{name} has {sum(own)} rows, but X has {sum(lengths)}")
         values = values.rechunk({0: lengths})
-    elif len(own) != len(lengths):
+    parts = _partitions(values, shared=True)
+    if len(parts) != len(rows):
         raise ValueError(
-            f"X has {len(lengths)} partitions of unknown length and {name} has {len(own)}, so "
-            f"their rows cannot be matched. Make {name} a column of X, or "
-            "call compute_chunk_sizes()."
+            f"X has {len(rows)} partitions of unknown length and {name} has {len(parts)}, so their "
+            f"rows cannot be matched. {remedy} For arrays, call compute_chunk_sizes()."
         )
-    return _partitions(values)
+    if _shuffles(parts) != _shuffles(rows):
+        raise ValueError(
+            f"X and {name} are shuffled apart, so their rows cannot be matched. {remedy}"
+        )
+    return parts
 
 
 class Cluster(Source):
@@ -110,9 +128,10 @@ class Cluster(Source):
 
     def __init__(self, data: Chunk) -> None:
         self._dask, self.meter = import_extra("dask", "dask"), Meter()
-        self._lengths = _lengths(data.X)
-        rest = (_aligned(getattr(data, name), name, self._lengths) for name in Chunk._fields[1:])
-        self._parts = list(zip(_partitions(data.X), *rest, strict=True))
+        rows = _partitions(data.X, shared=any(map(is_dask, data[1:])))
+        self._lengths = _lengths(data.X) if hasattr(data.X, "chunks") else (np.nan,) * len(rows)
+        rest = (_aligned(getattr(data, name), name, data.X, rows) for name in Chunk._fields[1:])
+        self._parts = list(zip(rows, *rest, strict=True))
         self._convert: Callable[[Any], Any] = unchanged
         self._sizes = [Size()]  # shared with the sources made from this one
 
@@ -148,7 +167,7 @@ class Cluster(Source):
         self.meter.passes += 1
         size, found = _merged(merge, *self._dask.compute(*level))
         refuse_empty(size)
-        if self.size.rows and size.rows != self.size.rows:
+        if self.size.rows and size.rows + size.dropped != self.size.rows + self.size.dropped:
             raise ValueError("the Dask collection's rows changed between passes: persist() it")
         self._sizes[0] = size
         self.meter.read(size.rows)

@@ -3,34 +3,40 @@
 import contextlib
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from fastgd.data.batch import Batch, make_batch
 from fastgd.data.chunks import Chunks, chunk_stream
 from fastgd.data.cluster import Cluster
-from fastgd.data.csv import CSV_OPTIONS
-from fastgd.data.files import Files
-from fastgd.data.recognise import is_dask, is_frame, is_path
-from fastgd.data.source import Chunk, Memory, Source
-from fastgd.data.stream import Stream
-from fastgd.data.tables.schema import Names, Schema
-from fastgd.data.tables.text import are_numbers
-from fastgd.errors import suggestion
+from fastgd.data.files.options import CSV_OPTIONS
+from fastgd.data.frames.frame import Frame
+from fastgd.data.frames.names import Names
+from fastgd.data.recognise import is_dask, is_path, is_series, is_table
+from fastgd.data.source import Chunk, Memory, Source, framed
+from fastgd.data.tables.encoding import table_batch
+from fastgd.data.tables.roles import Purpose, apply_schema, choose_columns, infer_schema
+from fastgd.data.tables.schema import Schema
+from fastgd.errors import import_extra, suggestion
 
-COLUMN_OPTIONS = ("features", "exclude", "categorical")
-TABLE_OPTIONS = (*COLUMN_OPTIONS, "missing", "unknown")
+if TYPE_CHECKING:
+    from fastgd.data.files.table import Files
+
+TABLE_OPTIONS = ("features", "exclude", "categorical", "base", "missing", "unknown")
 _OTHER_OPTIONS = ("weights", "offset", "intercept", "loss", "solver", "max_steps", "classes")
 #: Stands for the schema of a model that has no names, and so takes a table's columns in order.
-BY_POSITION = Schema((), {}, drop_first=False)
+BY_POSITION = Schema((), {})
 
 
 class Opened(NamedTuple):
     source: Source
     schema: Schema | None = None
-    #: Whether whole numbers were read as floats, as they are from CSV.
+    #: Whether the rows come from text files, which have no mark of their own for a missing cell.
     untyped: bool = False
+    #: Whether the user has said that every value of the target is a class.
+    target_stated: bool = False
 
 
 def _refuse_options(options: dict[str, Any], allowed: tuple[str, ...]) -> None:
@@ -52,13 +58,18 @@ def _is_name(value: Any) -> bool:
 
 def _names_columns(y: Any, names: Names) -> bool:
     if isinstance(y, list | tuple):
-        return bool(y) and all(map(_is_name, y)) and len(set(y)) == len(y) and y[0] in names.native
+        named = bool(y) and all(map(_is_name, y)) and len(set(y)) == len(y)
+        return named and y[0] in names.places
     return _is_name(y) or (isinstance(y, int) and not isinstance(y, bool))
 
 
-def _split_roles(data: Chunk, names: Names) -> tuple[Schema, Chunk]:
+def _split_roles(data: Chunk, names: Names, known: Schema | None) -> tuple[Schema, Chunk]:
     """Which of y, weights and offset are columns of the table, and a chunk with the others."""
     roles = BY_POSITION
+    if known and data.offset is None:
+        data = data._replace(offset=known.offset)
+    if known and known.weights and data.y is not None and data.weights is None:
+        data = data._replace(weights=names.get(known.weights))
     if _names_columns(data.y, names):
         roles = dataclasses.replace(roles, target=tuple(names.find_all(data.y, "target")))
         data = data._replace(y=None)
@@ -98,21 +109,72 @@ def _array_batch(features: list[int], chunk: Chunk) -> Batch:
     return batch
 
 
-def _chunks(given: Chunk, origin: Files | Stream | None, columns: list[str]) -> Source:
-    """The rows as the user gave them, with at least these `columns` if they are a table."""
-    if isinstance(origin, Files):
-        return _streamed(origin.read(columns), given, "name its column")
-    if origin:
-        return _streamed(origin, given, "put it in each chunk")
-    return Cluster(given) if is_dask(given.X) else Memory(given)
+def _rows(given: Chunk, stream: Source | None) -> Source:
+    """The chunks of what is not a file."""
+    if stream:
+        return _streamed(stream, given, "put it in each chunk")
+    return Cluster(given).transformed(framed) if is_dask(given.X) else Memory(given)
 
 
-def _open_arrays(data: Chunk, origin: Files | Stream | None) -> Opened:
+def _open_arrays(data: Chunk, stream: Source | None) -> Opened:
     if names := [value for value in data[1:] if _is_name(value)]:
         raise TypeError(f"{names[0]!r} names a column, but X is not a data frame or a file")
-    if not (origin or is_dask(data.X)):
+    if not (stream or is_dask(data.X)):
         return Opened(Memory(make_batch(*data)))
-    return Opened(_chunks(data, origin, []).transformed(functools.partial(_array_batch, [])))
+    return Opened(_rows(data, stream).transformed(functools.partial(_array_batch, [])))
+
+
+def _open_files(
+    data: Chunk, options: dict[str, Any], known: Schema | None, stack: contextlib.ExitStack
+) -> "Files":
+    import_extra("pyarrow", "files")
+    from fastgd.data.files.table import Files
+
+    named = [*data[1:], *(options.get(name) for name in TABLE_OPTIONS[:3]), known and known.columns]
+    lists = (own if isinstance(own, list | tuple) else [own] for own in named)
+    return Files(data.X, options, (name for own in lists for name in own if _is_name(name)), stack)
+
+
+def _open_table(
+    data: Chunk,
+    origin: "Files | Frame",
+    stream: Source | None,
+    options: dict[str, Any],
+    known: Schema | None,
+    purpose: Purpose,
+) -> Opened:
+    """`origin` is the files, or a frame with the names and the types of the rows."""
+    names = origin.names
+    roles, rest = _split_roles(data, names, known)
+    if known is BY_POSITION:
+        numeric = tuple(name for name in names.ordinary if name not in roles.columns)
+        known = dataclasses.replace(known, numeric=numeric)
+    schema = apply_schema(known or roles, roles, options)
+    chosen = choose_columns(names, roles, {"features": []} if known else options)
+    used = names.find_all([*schema.columns, *chosen.features], "feature")
+    read: Callable[[list[str]], Source]
+    if isinstance(origin, Frame):
+        rows, prototype, untyped = _rows(rest, stream), origin, False
+        read = lambda _: rows  # noqa: E731
+    else:
+        coded = names.find_all([*schema.levels, *chosen.stated], "feature")
+        labels = list(roles.target) * purpose.labels
+        # Without a target the rows are to be predicted, and each needs its own line of results.
+        blank_rows = "skip" if roles.target else "keep" if schema.missing == "drop" else "refuse"
+        coded = [name for name in coded if name not in roles.target]
+        prototype, untyped = origin.load(used, coded, labels, blank_rows), origin.untyped
+        read = lambda columns: _streamed(origin.read(columns), rest, "name its column")  # noqa: E731
+    if not known:
+        schema = infer_schema(prototype, read, schema, chosen, purpose, untyped)
+    source = read(schema.columns).transformed(
+        functools.partial(table_batch, schema, purpose.labels)
+    )
+    return Opened(source, schema, untyped, any(name in chosen.stated for name in roles.target))
+
+
+def _is_one_row(X: Any, known: Schema | None) -> bool:
+    """Whether X is a Series that is labelled by the model's columns, and not by rows."""
+    return bool(known and is_series(X) and any(name in X.index for name in known.columns))
 
 
 def open_data(
@@ -120,57 +182,24 @@ def open_data(
     options: dict[str, Any],
     stack: contextlib.ExitStack,
     known: Schema | None = None,
-    drop_first: bool = False,
-    labels: bool = False,
+    purpose: Purpose = Purpose(),  # noqa: B008
 ) -> Opened:
     """Open X with its y, weights and offset, for as long as `stack` lasts.
 
     A table's features are those of `known`, or else are worked out from the table and `options`.
-    Its target may be text only if it holds `labels`.
     """
     X = data.X
     if type(X) is np.ndarray and not options:
         return _open_arrays(data, None)
     allowed = TABLE_OPTIONS if known is None else ("missing", "unknown")
-    origin: Files | Stream | None = None
     if is_path(X):
         _refuse_options(options, (*allowed, *CSV_OPTIONS))
-        origin = Files(X, options, _text_columns(known), stack)
-        prototype = origin.prototype
-    else:
-        origin = chunk_stream(X) if isinstance(X, Chunks) else None
-        prototype = origin.first().X if origin else X._meta if is_dask(X) else X
-        _refuse_options(options, allowed if is_frame(prototype) else ())
-    if not is_frame(prototype):
-        return _open_arrays(data, origin)
-
-    from fastgd.data.tables.frames import Frame, table_batch
-    from fastgd.data.tables.roles import apply_schema, infer_schema
-
-    if known and known.offset and data.offset is None:
-        data = data._replace(offset=known.offset)
-    frame = Frame(prototype)
-    roles, rest = _split_roles(data, frame.names)
-    read = functools.partial(_chunks, rest, origin)
-    if known is BY_POSITION:
-        columns = [name for name in frame.names.all if name not in roles.columns]
-        known = dataclasses.replace(known, numeric=tuple(columns))
-    if known:
-        schema = apply_schema(known, roles, options)
-    else:
-        roles = dataclasses.replace(roles, drop_first=drop_first)
-        schema = infer_schema(frame, read, roles, options)
-    known_frame = frame if X is prototype else None  # rows in memory are looked at only once
-    source = read(schema.columns).transformed(
-        functools.partial(table_batch, schema, labels, frame=known_frame)
-    )
-    return Opened(source, schema, isinstance(origin, Files) and origin.untyped)
-
-
-def _text_columns(known: Schema | None) -> list[str]:
-    """Columns that must be read as text even if this file's values all look like numbers."""
-    return (
-        []
-        if known is None
-        else [n for n, levels in known.levels.items() if not are_numbers(levels)]
-    )
+        files = _open_files(data, options, known, stack)
+        return _open_table(data, files, None, options, known, purpose)
+    stream = chunk_stream(X) if isinstance(X, Chunks) else None
+    data = framed(data._replace(X=X.to_dict()) if _is_one_row(X, known) else data)
+    prototype = stream.first().X if stream else framed(Chunk(X._meta)).X if is_dask(X) else data.X
+    _refuse_options(options, allowed if is_table(prototype) else ())
+    if not is_table(prototype):
+        return _open_arrays(data, stream)
+    return _open_table(data, prototype, stream, options, known, purpose)

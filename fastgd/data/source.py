@@ -4,6 +4,8 @@ import abc
 import copy
 import dataclasses
 import functools
+import operator
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -11,6 +13,7 @@ import numpy as np
 
 from fastgd.data.batch import Batch, Effort, Span
 from fastgd.data.matrix import RUN
+from fastgd.data.recognise import as_frame, is_table, refuse_reordered
 from fastgd.data.targets import labels_in
 
 Result = TypeVar("Result")
@@ -21,9 +24,16 @@ class Size(NamedTuple):
     rows: int = 0
     weight: float = 0.0
     dropped: int = 0
+    #: How many missing cells each column had in the rows that were dropped.
+    blame: Counter[str] = Counter()  # noqa: RUF012  (it is never changed in place)
 
     def plus(self, other: "Size") -> "Size":
-        return Size(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))  # type: ignore[arg-type]
+        return Size(*map(operator.add, self, other))
+
+    def blamed(self) -> str:
+        """The columns that have the most missing cells, for a message."""
+        worst = self.blame.most_common(5)
+        return "most in " + ", ".join(f"{name!r} ({count:,})" for name, count in worst)
 
 
 class Chunk(NamedTuple):
@@ -35,9 +45,15 @@ class Chunk(NamedTuple):
     offset: Any = None
 
 
+def framed(chunk: Chunk) -> Chunk:
+    """The chunk with X as a `Frame`, if it is a table."""
+    refuse_reordered(chunk.X, y=chunk.y, weights=chunk.weights, offset=chunk.offset)
+    return chunk._replace(X=as_frame(chunk.X)) if is_table(chunk.X) else chunk
+
+
 def size_of(piece: Batch | Chunk) -> Size:
     if isinstance(piece, Batch):
-        return Size(piece.rows, piece.weight, piece.dropped)
+        return Size(piece.rows, piece.weight, piece.dropped, piece.blame)
     rows = piece.X.shape[0] if hasattr(piece.X, "shape") else len(piece.X)
     return Size(rows, rows)
 
@@ -120,7 +136,7 @@ def _nothing(*_: Any) -> None:
 
 def refuse_empty(size: Size) -> None:
     if not size.rows:
-        dropped = f": all {size.dropped:,} have missing cells" if size.dropped else ""
+        dropped = f": all {size.dropped:,} have missing cells, {size.blamed()}" * bool(size.dropped)
         raise ValueError(f"the data has no rows{dropped}")
     if not size.weight:
         raise ValueError("the weights are all zero, so no row counts")

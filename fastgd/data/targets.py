@@ -9,17 +9,19 @@ import numpy as np
 from fastgd.data.arrays import as_numbers, bad_cell, first_true, refuse_non_finite
 from fastgd.data.batch import Batch, floats
 from fastgd.data.spans import split_rows
-from fastgd.errors import listing
+from fastgd.data.tables.levels import Levels, is_missing, level_name
+from fastgd.errors import BadRow, listing
 from fastgd.kernels.centres import small_labels
 from fastgd.losses.loss import Loss
 from fastgd.runtime.threads import fold, for_each
 
 #: Each class has its own coefficients and its own scratch space in every thread.
 MOST_CLASSES = 10_000
+_LARGEST_LOGARITHM = math.log(np.finfo(float).max)
 
 
 def _is_missing(label: Any) -> bool:
-    return label is None or (label == label) is not True or label in (math.inf, -math.inf)
+    return is_missing(label) or label in (math.inf, -math.inf)
 
 
 def merge_labels(first: set[Any], second: set[Any]) -> set[Any]:
@@ -86,26 +88,40 @@ def classes_of(labels: set[Any], rows: int) -> np.ndarray:
     return classes
 
 
+def _places(classes: np.ndarray, batch: Batch) -> dict[Any, int]:
+    """Each label's place among the classes. As with levels, its value decides and not its type."""
+    assert batch.y is not None
+    found, known = list(labels_in(batch)), classes.tolist()
+    levels = Levels(
+        tuple(str(level_name(own)) for own in known), False, classes.dtype.kind in "iuf"
+    )
+    places = dict(zip(found, levels.codes(found), strict=True))
+    places |= {label: at for at, label in enumerate(known) if label in places}
+    if min(places.values(), default=0) < 0:
+        row, label = next(pair for pair in enumerate(batch.y.tolist()) if places[pair[1]] < 0)
+        raise bad_cell("y", f"the label {label!r} (the classes are {listing(known)})", (row,))
+    return places
+
+
 def encode_labels(classes: np.ndarray, checked: bool, batch: Batch) -> Batch:
-    """Replace each label by its place in `classes`. If `checked`, all are known to be there."""
+    """Replace each label by its place in `classes`. If `checked`, y has just these labels."""
     y = batch.y
     assert y is not None
-    if not checked and (unknown := labels_in(batch) - set(classes.tolist())):
-        row = next(row for row, label in enumerate(y.tolist()) if label in unknown)
-        label, known = y[row : row + 1].tolist()[0], listing(classes.tolist())
-        fault = f"the label {label!r} (the classes are {known})"
-        raise bad_cell("y", fault, (row,))
-    if y.dtype.kind in "biuf" and classes.tolist() == list(range(len(classes))):
+    place = (
+        {own: at for at, own in enumerate(classes.tolist())} if checked else _places(classes, batch)
+    )
+    if y.dtype.kind in "biuf" and all(label == at for label, at in place.items()):
         return batch
     codes = np.empty(len(y), np.min_scalar_type(len(classes)))
-    place = {label: index for index, label in enumerate(classes.tolist())}
+    positive = [label for label, at in place.items() if at]
 
     def encode(bounds: tuple[int, int]) -> None:
         rows = slice(*bounds)
-        if len(classes) == 2:
-            codes[rows] = y[rows] == classes[1]
+        if len(classes) == 2 and len(positive) == 1:
+            codes[rows] = y[rows] == positive[0]
         elif y.dtype.kind in "biuf":
-            codes[rows] = np.searchsorted(classes, y[rows])
+            labels = sorted(place)
+            codes[rows] = np.take([place[own] for own in labels], np.searchsorted(labels, y[rows]))
         else:
             codes[rows] = [place[label] for label in y[rows].tolist()]
 
@@ -127,8 +143,27 @@ def check_range(loss: Loss, batch: Batch) -> Batch:
     bounded = low > -math.inf or high < math.inf
     if bounded and y.size and not fold(inside, split_rows(len(y), 8), min):
         refuse_non_finite(y, "y")
-        index = first_true((y < np.float64(low)) | (y > np.float64(high)))
-        allowed = "above 0" if low == math.ulp(0.0) else f"at least {low:g}"
-        allowed += f" and at most {high:g}" if high < math.inf else ""
-        raise bad_cell(f"the {loss!r} loss needs y {allowed}, but y", f"{y[index]}", index)
+        outside = (y < np.float64(low)) | (y > np.float64(high))
+        if (
+            counted := outside if batch.weights is None else (outside.T & (batch.weights > 0)).T
+        ).any():
+            allowed = "above 0" if low == math.ulp(0.0) else f"at least {low:g}"
+            allowed += f" and at most {high:g}" if high < math.inf else ""
+            index = first_true(counted)
+            raise bad_cell(f"the {loss!r} loss needs y {allowed}, but y", f"{y[index]}", index)
+        y = np.where(outside, np.clip(1.0, low, high), y)  # rows without weight do not count
     return batch if y is batch.y else dataclasses.replace(batch, y=y)
+
+
+def check_offset(loss: Loss, batch: Batch) -> Batch:
+    """Refuse an exposure in place of its logarithm, where it cannot be the logarithm of a float."""
+    offset = batch.offset
+    if loss.link == "log" and offset is not None and offset.max(initial=0) > _LARGEST_LOGARITHM:
+        refuse_non_finite(offset, "offset")
+        (row,) = first_true(offset > _LARGEST_LOGARITHM)
+        raise BadRow(
+            f"the offset is {offset[row]:g} at {{row}}. It is added to the log of the mean, "
+            "so give the logarithm of an exposure, and not the exposure itself",
+            row,
+        )
+    return batch

@@ -4,10 +4,12 @@ Waking a thread from sleep takes as long as reading a few megabytes.
 """
 
 import collections
+import contextlib
 import functools
 import os
+import queue
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -45,8 +47,11 @@ def linger(counter: Any, seen: int) -> float:
 
 
 class _Crew:
+    """Python's own pools refuse work once the main thread has returned, so these are daemons."""
+
     def __init__(self) -> None:
-        self._pool = ThreadPoolExecutor(MOST_THREADS, thread_name_prefix="fastgd")
+        self._calls: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._asleep, self._started = list[None](), 0
         self._offers: collections.deque[Callable[[], None]] = collections.deque()
         self._bell, self._awake = np.zeros(1, np.int64), list[None]()
         linger(self._bell, -1)  # compiled now, so that no helper is caught at it by a fork
@@ -55,8 +60,27 @@ class _Crew:
         """Each job runs at some time, maybe after the caller has done without it."""
         self._offers.extend(jobs)
         for _ in range(len(jobs) - len(self._awake)):
-            self._pool.submit(self._serve)
+            self._wake()
+        if not self._started:
+            self._offers.clear()
         self._bell[0] += 1
+
+    def _wake(self) -> None:
+        try:
+            self._asleep.pop()
+        except IndexError:
+            with contextlib.suppress(RuntimeError):  # without a thread, the caller works alone
+                if self._started < MOST_THREADS:
+                    threading.Thread(target=self._live, name="fastgd", daemon=True).start()
+                    self._started += 1
+        else:
+            self._calls.put(None)
+
+    def _live(self) -> None:
+        while True:
+            self._serve()
+            self._asleep.append(None)
+            self._calls.get()
 
     def _serve(self) -> None:
         while self._offers:

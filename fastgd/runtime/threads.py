@@ -5,7 +5,9 @@ import functools
 import math
 import operator
 import os
+import queue
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import copy_context
 from pathlib import Path
@@ -26,15 +28,22 @@ _HOST_LIMITS = [
     if (limit := os.environ.get(name, "").split(",")[0]).isdecimal() and int(limit) > 0
 ]
 _local = threading.local()
+#: How many items each thread may be ahead of the merging. The caller merges between its own items.
+_LEAD_PER_THREAD = 4
 
 
 @functools.cache
-def _container_quota() -> int:
-    try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return math.ceil(int(quota) / int(period))
-    except (OSError, ValueError):
-        return MOST_THREADS
+def _container_quota(root: Path = Path("/sys/fs/cgroup")) -> int:
+    """The cores that the control group may use. Version 2 has one file, and version 1 has two."""
+    first = ("cpu.cfs_quota_us", "cpu.cfs_period_us")
+    for folder, names in (".", ("cpu.max",)), ("cpu", first), ("cpu,cpuacct", first):
+        with contextlib.suppress(OSError, ValueError):
+            quota, period = map(
+                int, " ".join((root / folder / n).read_text() for n in names).split()
+            )
+            if quota > 0:
+                return math.ceil(quota / period)
+    return MOST_THREADS
 
 
 def thread_count() -> int:
@@ -65,64 +74,64 @@ def threads(count: int) -> Iterator[None]:
 
 
 class _OrderedFold(Generic[Item, Result]):
-    """Threads claim items one by one; results are merged strictly in the items' order."""
+    """Threads claim items one by one, and the caller merges the results in the items' order.
 
-    def __init__(
-        self,
-        task: Callable[[Item], Result],
-        items: Sequence[Item],
-        merge: Callable[[Result, Result], Result],
-        lead: int,
-    ) -> None:
-        self.task, self.items, self.merge = task, items, merge
-        self.lead = lead  # how many results may wait for a slower thread: this bounds memory
-        self.claimed = self.merged = 0
-        self.waiting: dict[int, Result] = {}
-        self.total: Any = None
-        self.error: BaseException | None = None
-        self.workers = np.zeros(1, np.int64)
-        self.changed = threading.Condition(threading.Lock())
+    They share only queues, and no lock that Ctrl-C could leave held.
+    """
 
-    def _claim(self) -> int | None:
-        with self.changed:
-            while self.claimed - self.merged >= self.lead and self.error is None:
-                self.changed.wait()
-            if self.error is not None or self.claimed == len(self.items):
-                return None
-            self.claimed += 1
-            return self.claimed - 1
+    def __init__(self, task: Callable[[Item], Result], items: Sequence[Item], helpers: int) -> None:
+        self.task, self.items, self.helpers = task, items, helpers
+        #: The places of items that may be claimed, and then None for each helper.
+        self.open: queue.SimpleQueue[int | None] = queue.SimpleQueue()
+        self.done: queue.SimpleQueue[tuple[int, Any, BaseException | None]] = queue.SimpleQueue()
+        self.opened, self.finished, self.busy = 0, np.zeros(1, np.int64), list[None]()
+        self.abandoned = False
 
-    def work(self) -> None:
-        with self.changed:
-            self.workers[0] += 1
-        try:
-            while (index := self._claim()) is not None:
-                result = self.task(self.items[index])
-                with self.changed:
-                    self.waiting[index] = result
-                    while self.merged in self.waiting:
-                        result = self.waiting.pop(self.merged)
-                        self.total = self.merge(self.total, result) if self.merged else result
-                        self.merged += 1
-                    self.changed.notify_all()
-        except BaseException as error:
-            self.error = (
-                error if self.error is None or isinstance(error, KeyboardInterrupt) else self.error
-            )
-        finally:
-            with self.changed:
-                self.workers[0] -= 1
-                self.changed.notify_all()
+    def open_up_to(self, count: int) -> None:
+        for index in range(self.opened, min(count, len(self.items) + self.helpers)):
+            self.open.put(index if index < len(self.items) else None)
+        self.opened = count
 
-    def result(self) -> Result:
-        """Wait for the other threads' last items."""
-        if others := self.workers.item():
-            linger(self.workers, others)
-        with self.changed:
-            self.changed.wait_for(lambda: not self.workers[0])
-        if self.error is not None:
-            raise self.error
-        return self.total  # type: ignore[no-any-return]
+    def help(self) -> None:
+        while (index := self.open.get()) is not None:
+            self.busy.append(None)
+            try:
+                if not self.abandoned:
+                    self.done.put((index, self.task(self.items[index]), None))
+            except BaseException as error:
+                self.done.put((index, None, error))
+            self.busy.pop()
+            self.finished[0] += 1
+
+    def _next_result(self) -> tuple[int, Any, BaseException | None]:
+        """A helper's if there is one, or else the caller's own, or else a helper's to wait for."""
+        seen = self.finished.item()
+        if self.done.empty():
+            with contextlib.suppress(queue.Empty):
+                if (index := self.open.get_nowait()) is not None:
+                    return index, self.task(self.items[index]), None
+                self.open.put(None)  # it was meant for a helper
+            linger(self.finished, seen)
+        return self.done.get()
+
+    def results(self, lead: int) -> Iterator[Result]:
+        """In order. At most `lead` wait for a slower thread, which bounds memory."""
+        waiting: dict[int, Result] = {}
+        for wanted in range(len(self.items)):
+            self.open_up_to(wanted + lead)
+            while wanted not in waiting:
+                index, waiting[index], error = self._next_result()
+                if error:
+                    raise error
+            yield waiting.pop(wanted)
+
+    def abandon(self) -> None:
+        """Send the helpers away, and wait for those that still use the caller's memory."""
+        self.abandoned = True
+        for _ in range(self.helpers):
+            self.open.put(None)
+        while self.busy:
+            time.sleep(0.001)
 
 
 def fold(
@@ -131,11 +140,15 @@ def fold(
     """Run `task` on each of `items` (at least one), and merge the results from left to right."""
     if len(items) == 1 or (count := min(thread_count(), len(items))) == 1:
         return functools.reduce(merge, map(task, items))
-    job = _OrderedFold(task, items, merge, lead=3 * count)
-    # A copy of the context carries NumPy's error state to the helpers.
-    crew().offer([functools.partial(copy_context().run, job.work) for _ in range(count - 1)])
-    job.work()
-    return job.result()
+    job, lead = _OrderedFold(task, items, count - 1), _LEAD_PER_THREAD * count
+    try:
+        job.open_up_to(lead)
+        # A copy of the context carries NumPy's error state to the helpers.
+        crew().offer([functools.partial(copy_context().run, job.help) for _ in range(count - 1)])
+        return functools.reduce(merge, job.results(lead))
+    except BaseException:
+        job.abandon()
+        raise
 
 
 def for_each(task: Callable[[Item], object], items: Sequence[Item]) -> None:

@@ -1,13 +1,12 @@
 """A matrix of columns that are separate arrays, then one-hot columns held as codes."""
 
-import bisect
-import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastgd.data.arrays import describe
+from fastgd.data.frames.frame import Numbers
 from fastgd.data.matrix import KERNEL_DTYPES, Matrix, Selection, gathered
 from fastgd.data.sparse import SparseMatrix
 from fastgd.errors import BadRow
@@ -15,28 +14,6 @@ from fastgd.kernels.storage import Columns, Sparse, Storage, held_addresses, rea
 
 #: Up to this many one-hot columns are written out for each span; more are stored sparsely.
 _MOST_DENSE_LEVELS = 32
-
-
-class Pieces:
-    """A column that Arrow or Polars keeps in several buffers, indexed without joining them."""
-
-    def __init__(self, pieces: list[np.ndarray]) -> None:
-        self.pieces, self.dtype = pieces, np.result_type(*{piece.dtype for piece in pieces})
-        self.starts = [0, *itertools.accumulate(map(len, pieces))]
-
-    def __getitem__(self, rows: Selection) -> np.ndarray:
-        if isinstance(rows, slice):
-            start, stop, _ = rows.indices(self.starts[-1])
-            bounds = slice(
-                bisect.bisect(self.starts, start) - 1, bisect.bisect_left(self.starts, stop)
-            )
-            pairs = zip(self.pieces[bounds], self.starts[bounds], strict=True)
-            parts = [piece[max(0, start - first) : stop - first] for piece, first in pairs]
-        else:  # in rising order
-            groups = np.split(rows, np.searchsorted(rows, self.starts[1:-1]))
-            triples = zip(self.pieces, groups, self.starts, strict=False)
-            parts = [piece[group - first] for piece, group, first in triples]
-        return parts[0] if len(parts) == 1 else np.concatenate([self.pieces[0][:0], *parts])
 
 
 class Codes(NamedTuple):
@@ -62,7 +39,7 @@ class TableMatrix(Matrix):
     def __init__(
         self,
         names: Sequence[str],
-        numeric: Sequence[np.ndarray | Pieces],
+        numeric: Sequence[Numbers],
         codes: Sequence[Codes],
         rows: int,
         kept: np.ndarray | None,
@@ -111,7 +88,7 @@ class TableMatrix(Matrix):
         indices[:, :numbers] = np.arange(numbers)
         first = numbers
         for place, (codes, count) in enumerate(coded, numbers):
-            values[:, place], indices[:, place] = codes >= 0, first + np.maximum(codes, 0)
+            values[:, place], indices[:, place] = codes >= 0, np.maximum(codes, np.int32(0)) + first
             first += count
         return values.ravel(), indices.ravel(), np.arange(shape[0] + 1, dtype=np.int32) * shape[1]
 

@@ -3,43 +3,65 @@
 import dataclasses
 import functools
 from collections import Counter
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
-import narwhals as nw
-
-from fastgd.data.source import Source
+from fastgd.data.frames.frame import Frame, Kind, Kinds
+from fastgd.data.frames.names import Names, refuse_duplicates
+from fastgd.data.source import Chunk, Source
 from fastgd.data.tables import text
-from fastgd.data.tables.frames import Frame, count_levels
-from fastgd.data.tables.schema import Schema, choice, refuse_duplicates
-
-Counts = dict[str, Counter[str]]
-
-
-def _merge_counts(total: Counts, other: Counts) -> Counts:
-    for name, counts in other.items():
-        total[name].update(counts)
-        if len(total[name]) > text.MOST_LEVELS:
-            text.refuse_non_categories(name, total[name])
-            raise ValueError(
-                f"column {name!r} has more than {text.MOST_LEVELS:,} different values, the limit "
-                f"on levels. Leave it out with exclude=[{name!r}]."
-            )
-    return total
+from fastgd.data.tables.encoding import counted_rows
+from fastgd.data.tables.levels import Levels, level_name, names_of_texts, sorted_levels
+from fastgd.data.tables.schema import Schema, choice
+from fastgd.errors import listing
 
 
-def _feature_columns(frame: Frame, taken: list[str], options: dict[str, Any]) -> list[str]:
-    names = frame.names
+class Choice(NamedTuple):
+    """The columns that the options choose, before any row is read."""
+
+    features: list[str]
+    #: Those that are categories whatever they hold.
+    stated: list[str]
+    bases: dict[str, Any]
+
+
+class Purpose(NamedTuple):
+    """What the fit wants of its table."""
+
+    intercept: bool = False
+    #: A penalty makes every level's coefficient unique, so none has to be the base.
+    penalised: bool = False
+    #: Whether the target holds labels, and so may be text.
+    labels: bool = False
+
+
+class _Tally(NamedTuple):
+    """How often each spelling occurs in a column, and the longest order that was declared."""
+
+    counts: Counter[str]
+    declared: list[str | None]
+
+
+def choose_columns(names: Names, roles: Schema, options: dict[str, Any]) -> Choice:
+    taken = roles.columns
     if options.get("features") is None:
         excluded = {*taken, *names.find_all(options.get("exclude"), "excluded column")}
-        return [name for name in names.all if name not in excluded]
-    if options.get("exclude") is not None:
+        features = [name for name in names.ordinary if name not in excluded]
+    elif options.get("exclude") is not None:
         raise ValueError("give features= or exclude=, not both")
-    features = names.find_all(options["features"], "feature")
-    refuse_duplicates(features)
-    if both := [name for name in features if name in taken]:
+    else:
+        features = names.find_all(options["features"], "feature")
+        refuse_duplicates(features)
+    if both := [name for name in taken if name in features]:
         raise ValueError(f"{both[0]!r} is the target, weights or offset, so it cannot be a feature")
-    return features
+    stated = names.find_all(options.get("categorical"), "categorical column")
+    if unused := [name for name in stated if name not in (*features, *roles.target)]:
+        raise ValueError(f"the categorical column {unused[0]!r} is not among the features")
+    if not isinstance(base := options.get("base") or {}, Mapping):
+        raise TypeError(f"base must map each column to its base level, not {base!r}")
+    return Choice(
+        features, stated, {names.find(name, "base's column"): base[name] for name in base}
+    )
 
 
 def apply_schema(known: Schema, roles: Schema, options: dict[str, Any]) -> Schema:
@@ -54,43 +76,128 @@ def apply_schema(known: Schema, roles: Schema, options: dict[str, Any]) -> Schem
     )
 
 
+def _kinds_in(columns: list[str], chunk: Chunk) -> dict[str, Kinds]:
+    return {name: chunk.X.kinds(name) for name in columns}
+
+
+def _merge_kinds(total: dict[str, Kinds], other: dict[str, Kinds]) -> dict[str, Kinds]:
+    return {name: total[name] | other[name] for name in total}
+
+
+def _tallies_in(schema: Schema, labels: bool, chunk: Chunk) -> dict[str, _Tally]:
+    rows, tallies = counted_rows(schema, labels, chunk), {}
+    for name in schema.levels:
+        coded, counts = chunk.X.coded(name), Counter[str]()
+        for value, count in zip(coded.values, coded.counts(rows), strict=True):
+            if count and (spelling := level_name(value)):
+                counts[spelling] += count
+        tallies[name] = _Tally(counts, list(map(level_name, coded.declared)))
+    return tallies
+
+
+def _merge_tallies(total: dict[str, _Tally], other: dict[str, _Tally]) -> dict[str, _Tally]:
+    for name, (counts, declared) in other.items():
+        total[name].counts.update(counts)
+        total[name] = _Tally(total[name].counts, max(total[name].declared, declared, key=len))
+        text.refuse_too_many(name, total[name].counts)
+    return total
+
+
+def _type_fault(name: str, kinds: Kinds, stated: bool) -> Exception | None:
+    if unusable := [kind for kind in kinds if isinstance(kind, str)]:
+        return TypeError(
+            f"column {name!r} holds {unusable[0]}: leave it out with exclude=[{name!r}]."
+        )
+    if stated or Kind.CATEGORY in kinds:
+        return None
+    if Kind.TIME in kinds:
+        return text.date_error(name)
+    if len(kinds) > 1:
+        return ValueError(
+            f"the files or chunks do not agree on column {name!r}: some have numbers, and some "
+            f"text. Convert it, or use categorical=[{name!r}]."
+        )
+    return None
+
+
+def _refuse_all(faults: list[Exception]) -> None:
+    if len(faults) > 1:
+        accounts = " ".join(f"({at}) {fault}" for at, fault in enumerate(faults, 1))
+        kind = TypeError if all(isinstance(fault, TypeError) for fault in faults) else ValueError
+        raise kind(f"{len(faults)} columns cannot be used as they are: {accounts}")
+    if faults:
+        raise faults[0]
+
+
+def _levels(tally: _Tally, kinds: Kinds, untyped: bool) -> Levels:
+    renamed = {} if kinds == {Kind.NUMBER} else names_of_texts(tally.counts, untyped)
+    found = set(renamed.values()) or set(tally.counts)
+    spellings = (renamed.get(name, name) for name in tally.declared if name)
+    declared = list(dict.fromkeys(name for name in spellings if name in found))
+    ordered = declared if len(declared) == len(found) else sorted_levels(found)
+    return Levels(tuple(ordered), are_numbers=kinds == {Kind.NUMBER})
+
+
+def _with_bases(levels: dict[str, Levels], bases: dict[str, Any], purpose: Purpose) -> Any:
+    """Each column's levels add up to a column of ones, which a model can hold only once."""
+    if others := [name for name in bases if name not in levels]:
+        raise ValueError(f"base names {others[0]!r}, which is not a categorical feature")
+    has_ones, result = purpose.intercept, {}
+    for name, own in levels.items():
+        names, has_base = own.names, name in bases or (has_ones and not purpose.penalised)
+        if name in bases:
+            if (at := own.codes([bases[name]])[0]) < 0:
+                raise ValueError(
+                    f"the base {bases[name]!r} is not a level of {name!r} in any row that counts. "
+                    f"The levels are {listing(names)}."
+                )
+            names = (names[at], *names[:at], *names[at + 1 :])
+        has_ones |= not has_base
+        result[name] = dataclasses.replace(own, names=names, has_base=has_base)
+    return result
+
+
 def infer_schema(
-    frame: Frame, read: Callable[[list[str]], Source], roles: Schema, options: dict[str, Any]
+    prototype: Frame,
+    read: Callable[[list[str]], Source],
+    roles: Schema,
+    chosen: Choice,
+    purpose: Purpose,
+    untyped: bool,
 ) -> Schema:
     """Complete `roles`, which names the target, weights and offset.
 
-    `frame` need only have the columns' types. `read(columns)` gives the rows.
+    `prototype` need only have the columns' types, and `read(columns)` gives the rows. `untyped`
+    says that they come from text files.
     """
-    features = _feature_columns(frame, roles.columns, options)
-    stated = frame.names.find_all(options.get("categorical"), "categorical column")
-    if unused := [name for name in stated if name not in features]:
-        raise ValueError(f"the categorical column {unused[0]!r} is not among the features")
-    dtypes = frame.other_dtypes(features)
-    for name, dtype in dtypes.items():
-        if dtype.is_nested() or dtype == nw.Binary:
-            raise TypeError(f"column {name!r} holds {dtype}: leave it out with exclude=[{name!r}]")
-        if dtype.is_temporal() and name not in stated:
-            raise text.date_error(name)
-    coded = [name for name in features if name in stated or name in dtypes]
+    kinds = _kinds_in(chosen.features, Chunk(prototype))
+    if unsure := [name for name, own in kinds.items() if len(own) != 1]:
+        kinds |= read(unsure).reduce(functools.partial(_kinds_in, unsure), _merge_kinds)
+    faults = {n: f for n, own in kinds.items() if (f := _type_fault(n, own, n in chosen.stated))}
+    usable = [name for name in chosen.features if name not in faults]
+    coded = {n: Levels(()) for n in usable if n in chosen.stated or kinds[n] - {Kind.NUMBER}}
     schema = dataclasses.replace(
-        roles,
-        numeric=tuple(name for name in features if name not in stated and name not in dtypes),
-        levels=dict.fromkeys(coded, ()),
+        roles, numeric=tuple(name for name in usable if name not in coded), levels=coded
     )
-    schema = apply_schema(schema, roles, options)
-    if not coded:
-        return schema
-    source = read(schema.columns if schema.missing == "drop" else coded)
-    counts = source.reduce(functools.partial(count_levels, schema), _merge_counts)
-    for name in [name for name in coded if name not in stated]:
-        if dtypes[name] in (nw.Categorical, nw.Enum):
+    tallies: dict[str, _Tally] = {}
+    if coded:
+        needed = [*coded, *filter(None, [schema.weights])]
+        source = read(schema.columns if schema.missing == "drop" else needed)
+        tallies = source.reduce(
+            functools.partial(_tallies_in, schema, purpose.labels), _merge_tallies
+        )
+    for name, tally in list(tallies.items()):
+        text.refuse_too_many(name, tally.counts)
+        if name in chosen.stated or Kind.CATEGORY in kinds[name]:
             continue
-        if text.is_truth(counts[name]):
-            del counts[name]
-        else:
-            text.refuse_non_categories(name, counts[name])
+        if text.is_truth(tally.counts):
+            del tallies[name]
+        elif fault := text.category_fault(name, tally.counts, untyped):
+            faults[name] = fault
+    _refuse_all([faults[name] for name in chosen.features if name in faults])
+    levels = {name: _levels(tally, kinds[name], untyped) for name, tally in tallies.items()}
     return dataclasses.replace(
         schema,
-        numeric=tuple(name for name in features if name not in counts),
-        levels={name: text.sorted_levels(found) for name, found in counts.items()},
+        numeric=tuple(name for name in usable if name not in levels),
+        levels=_with_bases(levels, chosen.bases, purpose),
     )

@@ -1,4 +1,4 @@
-"""Deciding whether a text column really holds categories, and putting its levels in order."""
+"""Deciding whether a text column really holds categories."""
 
 import re
 import unicodedata
@@ -6,10 +6,14 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-MOST_LEVELS = 2_000_000
-TRUTH = {"true": 1.0, "false": 0.0}
+from fastgd.data.tables.levels import TRUTH, is_number
 
-_MARKERS = {"?", "na", "n/a", "nan", "null", "none", "nil", "-", "--", ".", "#n/a", "missing"}
+MOST_LEVELS = 2_000_000
+
+#: What programs write for a missing cell. In a file, nothing else tells these from levels.
+_WRITTEN_MARKERS = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N", "?"}
+#: Among numbers or dates, these too are more likely missing cells than levels.
+_MARKERS = {*map(str.casefold, _WRITTEN_MARKERS), "none", "nil", "-", "--", ".", "missing"}
 _NUMBER = re.compile(
     r"""[-+−–(]?\s*[$€£¥]?\s*[-+−]?                 # sign and currency
         (?=[.,]?\d)[\d.,'’_\s]+(?:[eE][-+]?\d+)?    # digits, grouped in any country's way
@@ -26,28 +30,8 @@ _DATE = re.compile(
          (?:[T\s,].*)?""",
     re.VERBOSE | re.IGNORECASE,
 )
+#: How many of a column's commonest values say what it holds.
 _EXAMINED = 2000
-
-
-def level_name(value: Any) -> str:
-    """Levels are text. A number has one name, whether its column holds integers or floats."""
-    whole = isinstance(value, bool) or (isinstance(value, float) and value.is_integer())
-    return str(int(value)) if whole else str(value)
-
-
-def sorted_levels(levels: Iterable[str]) -> tuple[str, ...]:
-    """In order of value if all are numbers, and otherwise of text."""
-    by_text = sorted(levels)
-    return tuple(sorted(by_text, key=float) if all(map(_is_plain, by_text)) else by_text)
-
-
-def _is_plain(text: str) -> bool:
-    return re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text.strip()) is not None
-
-
-def are_numbers(levels: Iterable[str]) -> bool:
-    """Whether all the levels are what `level_name` makes of numbers."""
-    return all(_is_plain(level) and level_name(float(level)) == level for level in levels)
 
 
 def is_truth(levels: Iterable[str]) -> bool:
@@ -62,11 +46,11 @@ def _mostly(pattern: re.Pattern[str], counts: list[tuple[str, int]]) -> bool:
 def number_as_text(column: str, texts: Iterable[str]) -> ValueError:
     """The error for a column of numbers that arrived as text, with the remedy that suits it."""
     texts = list(texts)
-    odd = next((text for text in texts if not _is_plain(text)), texts[0])
-    if _is_plain(odd):
+    odd = min((text for text in texts if not is_number(text)), default=texts[0])
+    if is_number(odd):
         remedy = "Convert the column to numbers"
     elif _NUMBER.fullmatch(odd.strip()):
-        remedy = 'Write plain numbers, or for a file state its decimal="," or thousands=","'
+        remedy = "Write plain numbers, or for a file state the decimal= and thousands= that it uses"
     else:
         remedy = (
             f'If that marks a missing cell, use missing="drop", for a file with na_values=[{odd!r}]'
@@ -83,25 +67,48 @@ def date_error(column: str) -> ValueError:
     )
 
 
-def refuse_marked_labels(column: str, labels: set[Any]) -> None:
-    """Raise if numeric labels are text only because of a mark for missing ones, such as "?"."""
+def _marker_error(column: str, texts: Iterable[Any]) -> ValueError | None:
+    if not (marks := sorted(_WRITTEN_MARKERS.intersection(texts))):
+        return None
+    return ValueError(
+        f"column {column!r} has the text {marks[0]!r}. If that marks a missing cell, use "
+        f'na_values=[{marks[0]!r}] with missing="drop"; if it is a value like the others, use '
+        f"categorical=[{column!r}]."
+    )
+
+
+def refuse_marked_labels(column: str, labels: set[Any], untyped: bool) -> None:
+    """Raise if one of the labels may be a mark for missing ones, such as "?"."""
     texts = sorted(label for label in labels if isinstance(label, str))
     unmarked = [label for label in texts if label.casefold() not in _MARKERS]
-    if 2 <= len(unmarked) < len(texts) and all(map(_is_plain, unmarked)):
-        raise ValueError(f"{number_as_text(column, texts)}; if it is a class, state the classes=.")
+    if 2 <= len(unmarked) < len(texts) and all(map(is_number, unmarked)):
+        raise ValueError(
+            f"{number_as_text(column, texts)}; if it is a class, use categorical=[{column!r}]."
+        )
+    if untyped and (error := _marker_error(column, texts)):
+        raise error
 
 
-def refuse_non_categories(column: str, counts: Counter[str]) -> None:
-    """Raise unless the text column's values, with these counts, look like categories."""
+def refuse_too_many(column: str, counts: Counter[str]) -> None:
+    if len(counts) > MOST_LEVELS:
+        account = category_fault(column, counts, False) or f"Use exclude=[{column!r}]."
+        raise ValueError(
+            f"column {column!r} has more than {MOST_LEVELS:,} different values, the limit on "
+            f"levels. {account}"
+        )
+
+
+def category_fault(column: str, counts: Counter[str], untyped: bool) -> ValueError | None:
+    """The error for a text column whose values, with these counts, do not look like categories."""
     as_levels = f"if these are categories, use categorical=[{column!r}]"
     common = [pair for pair in counts.most_common(_EXAMINED) if pair[0].casefold() not in _MARKERS]
     if _mostly(_DATE, common):
-        raise date_error(column)
+        return date_error(column)
     if _mostly(_NUMBER, common):
-        raise ValueError(f"{number_as_text(column, sorted(counts))}; {as_levels}.")
+        return ValueError(f"{number_as_text(column, counts)}; {as_levels}.")
     levels, rows = len(counts), counts.total()
     if (levels > 50 and levels > rows / 2) or (levels >= 8 and levels >= 0.9 * rows):
-        raise ValueError(
+        return ValueError(
             f"column {column!r} looks like an identifier, with {levels:,} different values in "
             f"{rows:,} rows. Leave it out with exclude=[{column!r}]; {as_levels}."
         )
@@ -110,7 +117,8 @@ def refuse_non_categories(column: str, counts: Counter[str]) -> None:
         plain = unicodedata.normalize("NFKC", level)
         if (other := spellings.setdefault(plain.strip().casefold(), level)) != level:
             show = ascii if unicodedata.normalize("NFKC", other) == plain else repr  # look-alikes
-            raise ValueError(
+            return ValueError(
                 f"column {column!r} has both {show(other)} and {show(level)}. Spell them alike; "
                 f"{as_levels.replace('categories', 'different categories')}."
             )
+    return _marker_error(column, counts) if untyped else None

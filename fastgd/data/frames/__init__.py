@@ -1,0 +1,1 @@
+"""Tables in memory. Each library's columns are read through its own buffers and codes."""

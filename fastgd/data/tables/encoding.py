@@ -1,0 +1,190 @@
+"""From a table's columns to a batch, as a schema says."""
+
+import dataclasses
+import functools
+import itertools
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from fastgd.data.arrays import as_array
+from fastgd.data.batch import Batch, make_batch
+from fastgd.data.frames.frame import Coded, Frame, Kind, Numbers
+from fastgd.data.matrix import DenseMatrix, Matrix
+from fastgd.data.source import Chunk
+from fastgd.data.tables import text
+from fastgd.data.tables.levels import MISSING, TRUTH, UNKNOWN, Levels, is_missing, level_name
+from fastgd.data.tables.matrix import Codes, TableMatrix, missing_cell, named_cell
+from fastgd.data.tables.schema import Schema
+from fastgd.errors import BadRow, listing
+
+
+def numbers_of(frame: Frame, name: str, role: str = "feature") -> Numbers:
+    """A column as numbers. Text may stand for them only if it is true, false or empty."""
+    if (plain := frame.numbers(name)) is not None:
+        return plain
+    if Kind.TIME in frame.kinds(name):
+        raise TypeError(f"the {role} {name!r} holds dates or times: turn it into numbers")
+    coded, results, odd = frame.coded(name), [], []
+    for value, count in zip(coded.values, coded.counts(), strict=True):
+        number: Any = TRUTH.get(value.casefold()) if isinstance(value, str) else value
+        usable = not is_missing(number) and hasattr(number, "__float__")
+        results.append(float(number) if usable else np.nan)
+        if count and not usable and level_name(value):
+            odd.append(str(value))
+    if odd:
+        hint = '; for labels, use loss="logistic".' * (role == "target")
+        raise ValueError(f"{text.number_as_text(name, sorted(odd))}{hint}")
+    return coded.mapped(results, np.nan, float)
+
+
+def _labels_of(frame: Frame, name: str) -> np.ndarray:
+    """A column of labels in their own type, with None or NaN for what is missing."""
+    if Kind.TIME in frame.kinds(name):
+        raise TypeError(f"the target {name!r} holds dates or times: turn it into numbers")
+    plain = frame.numbers(name)
+    if plain is not None and not _gaps(whole := plain[:]).any():
+        return whole
+    coded = frame.coded(name)
+    labels = [value if level_name(value) else None for value in coded.values]
+    return coded.mapped(labels, None, object)
+
+
+def _gaps(values: np.ndarray) -> np.ndarray:
+    """Which rows of a column or columns have a missing value."""
+    if values.dtype.kind != "O":
+        gaps = values != values
+    elif set(map(type, values.flat)) <= {str, int, bool, type(None)}:
+        gaps = np.equal(values, None)  # type: ignore[call-overload]
+    else:
+        gaps = np.frompyfunc(is_missing, 1, 1)(values).astype(bool)
+    return np.asarray(gaps.any(axis=1) if gaps.ndim > 1 else gaps)
+
+
+def _roles(schema: Schema, labels: bool, chunk: Chunk) -> list[Any]:
+    """y, weights and offset, from the columns that the schema names or else from the chunk."""
+    frame, y, weights, offset = chunk
+    if schema.target:
+        targets = [
+            _labels_of(frame, name) if labels else numbers_of(frame, name, "target")[:]
+            for name in schema.target
+        ]
+        y = targets[0] if len(targets) == 1 else np.column_stack(targets)
+    if schema.weights:
+        weights = numbers_of(frame, schema.weights, "weights column")[:]
+    if schema.offset:
+        offset = numbers_of(frame, schema.offset, "offset column")[:]
+    roles = {"y": y, "weights": weights, "offset": offset}
+    arrays = {role: None if v is None else as_array(v, role) for role, v in roles.items()}
+    for role, array in arrays.items():
+        if array is not None and array.ndim and len(array) != frame.rows:
+            raise ValueError(f"{role} has shape {array.shape}, but X has {frame.rows} rows")
+    return list(arrays.values())
+
+
+def _role_names(schema: Schema) -> list[str]:
+    return [", ".join(schema.target) or "y", schema.weights or "weights", schema.offset or "offset"]
+
+
+def _incomplete(schema: Schema, frame: Frame, roles: list[Any]) -> tuple[np.ndarray, Counter[str]]:
+    """Which rows have a missing cell, and how many such cells each column has."""
+    gaps, blame = np.zeros(frame.rows, bool), Counter[str]()
+
+    def add(name: str, own: np.ndarray) -> None:
+        if count := int(np.count_nonzero(own)):
+            np.logical_or(gaps, own, out=gaps)
+            blame[name] += count
+
+    columns = ((name, numbers_of(frame, name)) for name in schema.numeric)
+    for name, column in itertools.chain(columns, zip(_role_names(schema), roles, strict=True)):
+        if column is not None and column.dtype.kind in "fO" and getattr(column, "ndim", True):
+            add(name, _gaps(column[:]))
+    for name in schema.levels:
+        coded = frame.coded(name)
+        add(name, coded.mapped([level_name(value) is None for value in coded.values], True, bool))
+    return gaps, blame
+
+
+def _has_weight(weights: np.ndarray | None) -> Any:
+    """A mask or one boolean. Weights that are not valid count here, and are refused later."""
+    return True if weights is None else weights.reshape(-1) != 0 if weights.ndim else weights != 0
+
+
+def counted_rows(schema: Schema, labels: bool, chunk: Chunk) -> np.ndarray | None:
+    """A mask of the rows that will count in a fit, or None if all do."""
+    if schema.missing == "drop":
+        roles = _roles(schema, labels, chunk)
+        return ~_incomplete(schema, chunk.X, roles)[0] & _has_weight(roles[1])  # type: ignore[no-any-return]
+    only_weights = Schema((), {}, weights=schema.weights)
+    weights = _roles(only_weights, labels, Chunk(chunk.X, weights=chunk.weights))[1]
+    return None if np.all(mask := _has_weight(weights)) else np.ones(chunk.X.rows, bool) & mask
+
+
+def _codes(coded: Coded, levels: Levels) -> np.ndarray:
+    """Each row's one-hot column, or a negative code. Only the column's few values are looked up."""
+    if len(coded.values) > len(coded.codes):  # a few rows of a Categorical with many levels
+        used, codes = np.unique(coded.codes, return_inverse=True)
+        coded = Coded(codes, [None if at < 0 else coded.values[at] for at in used.tolist()])
+    found = np.array(levels.codes(coded.values), np.int32)
+    found[found >= 0] -= levels.has_base
+    return coded.mapped(found, MISSING, np.min_scalar_type(-len(levels.names) + UNKNOWN))
+
+
+def _refuse_codes(schema: Schema, frame: Frame, name: str, codes: np.ndarray, used: Any) -> None:
+    """A missing cell, or a new level in one of the `used` rows."""
+    if schema.missing != "drop" and (empty := codes == MISSING).any():
+        raise missing_cell(name, np.nan, int(empty.argmax()))
+    if schema.unknown == "error" and (new := (codes == UNKNOWN) & used).any():
+        row, coded = int(new.argmax()), frame.coded(name)
+        raise BadRow(
+            f"at {{row}}, column {name!r} has the new level {coded.values[coded.codes[row]]!r}; "
+            f'the model knows {listing(schema.levels[name].names)}. With unknown="zero" it '
+            "contributes nothing.",
+            row,
+        )
+
+
+def _as_one_array(columns: list[Any]) -> Matrix | None:
+    """The array that the columns are views of, as in a frame of one dtype."""
+    if len(columns) < 2 or not all(type(column) is np.ndarray for column in columns):
+        return None
+    first, owner = columns[0], columns[0].base
+    if owner is None or any(
+        c.base is not owner or (c.dtype, c.strides) != (first.dtype, first.strides) for c in columns
+    ):
+        return None
+    addresses = [column.__array_interface__["data"][0] for column in columns]
+    if len(steps := {b - a for a, b in itertools.pairwise(addresses)}) > 1:
+        return None
+    shape, strides = (len(first), len(columns)), (first.strides[0], steps.pop())
+    return DenseMatrix(np.lib.stride_tricks.as_strided(first, shape, strides, writeable=False))
+
+
+def table_batch(schema: Schema, labels: bool, chunk: Chunk) -> Batch:
+    """A table's rows as a batch. Its target has to be numeric unless it holds `labels`."""
+    frame: Frame = chunk.X
+    numeric = [numbers_of(frame, name) for name in schema.numeric]
+    roles, codes, kept, blame = _roles(schema, labels, chunk), [], None, Counter[str]()
+    used = _has_weight(roles[1]) if schema.levels else True
+    if schema.missing == "drop":
+        gaps, blame = _incomplete(schema, frame, roles)
+        kept, used = np.flatnonzero(~gaps) if blame else None, used & ~gaps
+    for name, levels in schema.levels.items():
+        own = _codes(frame.coded(name), levels)
+        if own.min(initial=0) <= MISSING:
+            _refuse_codes(schema, frame, name, own, used)
+        codes.append(Codes(own, max(0, len(levels.names) - levels.has_base)))
+    named = schema.target[0] if len(schema.target) == 1 else None, schema.weights, schema.offset
+    for column, values in zip(named, roles, strict=True):
+        checked = column and schema.missing != "drop" and values.dtype.kind in "fO"
+        if checked and (empty := _gaps(values)).any():
+            raise missing_cell(str(column), np.nan, int(empty.argmax()))
+    if kept is None and not codes and (joined := _as_one_array(numeric)) and joined.in_place:
+        joined.bad_cell = functools.partial(named_cell, schema.numeric)  # type: ignore[method-assign]
+        return make_batch(joined, *roles)
+    matrix = TableMatrix(schema.numeric, numeric, codes, frame.rows, kept)
+    if kept is None:
+        return make_batch(matrix, *roles)
+    batch = make_batch(matrix, *(v[kept] if v is not None and v.ndim else v for v in roles))
+    return dataclasses.replace(batch, kept=kept, dropped=frame.rows - len(kept), blame=blame)

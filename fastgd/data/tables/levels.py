@@ -1,0 +1,182 @@
+"""The identity of a level: one name for one value, whatever its dtype or container.
+
+A CSV file has only text, so the text that a program writes for a value (`2.0`, `True`,
+`2024-01-31 00:00:00`) stands for that value. Any other spelling (`007`, `250.10`) is a code, and
+stays as it is.
+"""
+
+import dataclasses
+import datetime
+import functools
+import numbers
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+#: The codes of a cell that is missing, and of a value that is none of the levels.
+MISSING, UNKNOWN = -2, -3
+TRUTH = {"true": True, "false": False}
+
+# Lengths are bounded so that no text can stand for an integer with millions of digits.
+_NUMBER = re.compile(r"[-+]?(\d{1,99}\.?\d{0,99}|\.\d{1,99})([eE][-+]?\d{1,3})?", re.ASCII)
+_WRITTEN_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.0|\.\d*[1-9])?(e[-+]\d+)?")
+_MOMENT = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[-+]\d\d:?\d\d)?)?")
+_INTERVAL = re.compile(r"[(\[](\S+), \S+[)\]]")
+
+
+def is_missing(value: Any) -> bool:
+    """None, or a value that is not equal to itself: NaN, NaT and pandas' NA."""
+    same = value is not None and value == value
+    return same is not True and same is not np.True_
+
+
+def is_number(text: str) -> bool:
+    return _NUMBER.fullmatch(text.strip()) is not None
+
+
+def _number_name(value: Any) -> str:
+    if isinstance(value, np.floating):  # its shortest spelling: float32's 0.1 is the level 0.1
+        value = float(str(value))
+    if isinstance(value, Decimal) and value != value.to_integral_value():
+        exact = Decimal(repr(float(value))) == value
+        return repr(float(value)) if exact else format(value, "f").rstrip("0")
+    return str(int(value)) if abs(value) < np.inf and value == int(value) else str(value)
+
+
+def _moment_name(moment: datetime.datetime) -> str:
+    if moment.tzinfo:
+        moment = moment.astimezone(datetime.UTC)
+    return moment.isoformat(" ").removesuffix(" 00:00:00")
+
+
+def level_name(value: Any) -> str | None:
+    """The name of the level that a cell holds, or None if the cell is missing."""
+    if isinstance(value, str):
+        return str(value) or None
+    if is_missing(value):
+        return None
+    if isinstance(value, numbers.Real | Decimal | np.bool_):
+        return _number_name(value)
+    return _moment_name(value) if isinstance(value, datetime.datetime) else str(value)
+
+
+def _parsed(text: str, any_spelling: bool) -> Any:
+    """The value that a program writes as `text`, or None. Numbers may have `any_spelling`."""
+    if _NUMBER.fullmatch(text):
+        if not (any_spelling or _WRITTEN_NUMBER.fullmatch(text)):
+            return None
+        exact = Decimal(text)
+        rounded = "e" in text and Decimal(repr(float(text))) == exact  # as 1e+23 is, in a float
+        return float(text) if rounded else exact
+    if _MOMENT.fullmatch(text):
+        try:
+            return datetime.datetime.fromisoformat(text)
+        except ValueError:
+            return None
+    return TRUTH.get(text.casefold())
+
+
+def _value_name(text: str, any_spelling: bool = False) -> str | None:
+    return level_name(_parsed(text, any_spelling))
+
+
+def names_of_texts(texts: Collection[str], untyped: bool) -> dict[str, str]:
+    """The level of each of a column's texts, if they all stand for values; otherwise nothing.
+
+    Only in `untyped` text can one value have two spellings, such as 2 in one file and 2.0 in the
+    next. In a frame's text column they are two codes.
+    """
+    names = {}
+    for text in texts:
+        if (name := _value_name(text)) is None:
+            return {}
+        names[text] = name
+    return names if untyped or len(set(names.values())) == len(names) else {}
+
+
+def values_of_texts(texts: list[str]) -> np.ndarray | None:
+    """A file's distinct texts as booleans or numbers, if all are such and none is a code."""
+    if all(text.casefold() in TRUTH for text in texts):
+        return np.array([TRUTH[text.casefold()] for text in texts], bool)
+    if not all(map(is_number, texts)):
+        return None
+    names = [str(_value_name(text, True)) for text in texts]
+    if len(set(names)) < len(names) and not names_of_texts(texts, True):
+        return None
+    values = np.array([int(name) if name.lstrip("-").isdigit() else float(name) for name in names])
+    return values if list(map(level_name, values.tolist())) == names else None
+
+
+def sorted_levels(names: Iterable[str]) -> list[str]:
+    """By value if all are numbers or intervals, and otherwise as text."""
+    by_text = sorted(names)
+    if all(map(is_number, by_text)):
+        return sorted(by_text, key=Decimal)
+    try:
+        return sorted(by_text, key=lambda name: float(_INTERVAL.fullmatch(name)[1]))  # type: ignore[index]
+    except (TypeError, ValueError):
+        return by_text
+
+
+def are_floats(names: Iterable[str]) -> bool:
+    """Whether each is exactly the name of a float."""
+    return all(is_number(name) and level_name(float(name)) == name for name in names)
+
+
+@dataclasses.dataclass(frozen=True)
+class Levels:
+    """The levels of one categorical column, and the way from any cell to its level."""
+
+    names: tuple[str, ...]
+    #: Whether the first level is the base, which has no coefficient.
+    has_base: bool = False
+    #: Whether they were numbers in the fitted table. Then 1.50 in a file is the level 1.5.
+    are_numbers: bool = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the lookup tables, which are as quick to build as to send to a worker."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    @functools.cached_property
+    def _by_name(self) -> dict[str | None, int]:
+        return {None: MISSING, "": MISSING} | {name: code for code, name in enumerate(self.names)}
+
+    @functools.cached_property
+    def _by_value(self) -> dict[str | None, int]:
+        """The levels by the value that each could stand for, where only one could."""
+        names = [_value_name(name.strip(), True) or name.strip() for name in self.names]
+        counts = Counter(names)
+        return {name: code for code, name in enumerate(names) if counts[name] == 1}
+
+    @functools.cached_property
+    def _are_values(self) -> bool:
+        return bool(names_of_texts(self.names, False))
+
+    @functools.cached_property
+    def _are_floats(self) -> bool:
+        return self.are_numbers and are_floats(self.names)
+
+    def _code_by_value(self, value: Any) -> int:
+        name = level_name(value)
+        if isinstance(value, str) and self._are_values:
+            value = _parsed(value, self.are_numbers)
+            name = level_name(value)
+        elif isinstance(value, str) and _value_name(value, True):  # a code, as the levels are
+            return UNKNOWN
+        if name not in self._by_value and isinstance(value, numbers.Real | Decimal):
+            name = level_name(float(value)) if self._are_floats else None  # rounded as they were
+        return self._by_value.get(name, UNKNOWN)
+
+    def codes(self, values: Iterable[Any]) -> list[int]:
+        """Each value's place among the levels, or MISSING or UNKNOWN."""
+        by_name = self._by_name
+        return [
+            self._code_by_value(value)
+            if (code := by_name.get(value if type(value) is str else level_name(value))) is None
+            else code
+            for value in values
+        ]
