@@ -1,6 +1,7 @@
 """Set up a virtual environment in `.venv` and run one job in it. It needs only Python and pip.
 
-    python ci/run.py demo | test | oldest | lint | wheel | bench [quick|full] | sweep SEED | hostile | all
+    python ci/run.py demo | test | oldest | lint | wheel | all
+    python ci/run.py bench [quick|full] | sweep SEED | hostile [--wide]
 
 Further arguments go to the job.
 """

@@ -19,7 +19,7 @@ from fastgd.solvers.driver import Step
 from fastgd.solvers.sgd import SGD
 from fastgd.solvers.textbook import GradientDescent
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "SGD",
     "Chunks",

@@ -17,6 +17,8 @@ from fastgd.data.tables.levels import is_missing
 
 
 class Kind(enum.Enum):
+    __hash__ = object.__hash__  # Enum's own is written in Python, and wide tables hash many
+
     NUMBER = "numbers"
     TEXT = "text"
     #: Declared as categories, by a Categorical, an Enum or a dictionary type.
@@ -26,6 +28,7 @@ class Kind(enum.Enum):
 
 #: What a column holds. A type that fastgd cannot use stands as its name, and no value as nothing.
 Kinds = set[Kind | str]
+_ONLY_NUMBERS = {Kind.NUMBER}
 _KINDS_OF_TYPES: tuple[tuple[Any, Kind], ...] = (
     (str, Kind.TEXT),
     (datetime.date | datetime.time | datetime.timedelta, Kind.TIME),
@@ -143,7 +146,7 @@ class Frame(abc.ABC):
 
     def kinds(self, name: str) -> Kinds:
         kinds: Kinds = self._once("_kinds", name)
-        if kinds == {Kind.NUMBER} and self.rows and (values := self.numbers(name)) is not None:
+        if kinds == _ONLY_NUMBERS and self.rows and (values := self.numbers(name)) is not None:
             first = values[:1][0]  # pandas gives a column without any value the type float
             return set() if first != first and np.isnan(values[:]).all() else kinds
         return kinds

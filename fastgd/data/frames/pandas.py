@@ -32,17 +32,17 @@ class PandasFrame(Frame):
         native = self._native
         # Two arrays of the same rows are in the same place only if neither had to be copied.
         head = native if native.size < 1024 and native.shape[1] < 64 else native.iloc[:1]
-        if np.may_share_memory(cells := head.to_numpy(), head.to_numpy()) and cells.dtype != object:
-            plain = all(isinstance(own, np.dtype) for own in native.dtypes[:1])
-            if plain:  # a frame of one dtype needs no Series for each column
-                return list(native.to_numpy().T)
+        if (cells := head.to_numpy()).dtype.kind in "biuf" and np.may_share_memory(
+            cells, head.to_numpy()
+        ):
+            return list(native.to_numpy().T)  # a frame of one dtype needs no Series for each column
         return [own.array if own.dtype.kind == "M" else own.values for _, own in native.items()]
 
     def _column(self, place: int) -> Any:
         if (beyond := place - len(self._columns)) >= 0:
             return self._native.index.get_level_values(self._index[beyond]).values
         column = self._columns[place]
-        return column.to_dense() if isinstance(column.dtype, pd.SparseDtype) else column
+        return column.to_dense() if type(column) is pd.arrays.SparseArray else column
 
     def _through_arrow(self, reader: str, column: Any) -> Any:
         from fastgd.data.frames import arrow
@@ -52,6 +52,8 @@ class PandasFrame(Frame):
 
     def _kinds(self, place: int) -> Kinds:
         dtype = (column := self._column(place)).dtype
+        if type(column) is np.ndarray and dtype.kind in "biuf":
+            return {Kind.NUMBER}
         if isinstance(column, pd.arrays.ArrowExtensionArray):
             return self._through_arrow("kinds_of_arrow", column)  # type: ignore[no-any-return]
         if self.numbers(self.names.all[place]) is not None:

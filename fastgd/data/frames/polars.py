@@ -68,7 +68,7 @@ class PolarsFrame(Frame):
         column = self._columns[place]
         if column.dtype == pl.Enum:
             return Coded(_physical(column), values := column.dtype.categories.to_list(), values)
-        if column.dtype == pl.Object or column.null_count() == len(column):
+        if column.dtype in (pl.Object, pl.Decimal) or column.null_count() == len(column):
             return coded_objects(column.to_list())
         distinct = column.drop_nulls().unique()
         values = list(distinct.to_numpy()) if column.dtype == pl.Float32 else distinct.to_list()
