@@ -8,7 +8,7 @@ import pytest
 
 from bench import machine
 from bench.races import all_races
-from fastgd.kernels import fused
+from fastgd.kernels.passes import fused
 from fastgd.objective import passes
 
 

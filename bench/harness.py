@@ -97,7 +97,12 @@ class _ForkedPeer(_Peer):
         self.pipe.close()
         with contextlib.suppress(EOFError):
             while True:
-                pipe.send(self.answer(pipe.recv()))
+                request = pipe.recv()
+                try:
+                    answer = self.answer(request)
+                except Exception as error:  # the check's, since the peer's own are caught
+                    answer = error
+                pipe.send(answer)
 
     def ask(self, request, timeout=None):
         os.kill(self.process.pid, signal.SIGCONT)
@@ -109,6 +114,8 @@ class _ForkedPeer(_Peer):
         except EOFError:
             return 0.0, "failed: crashed"
         os.kill(self.process.pid, signal.SIGSTOP)
+        if isinstance(answer, Exception):
+            raise answer
         return answer
 
     def close(self):

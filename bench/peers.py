@@ -7,7 +7,7 @@ import importlib.util
 import warnings
 
 import numpy as np
-from scipy import optimize, sparse
+from scipy import optimize
 
 from bench.problems import HUBER_DELTA, TWEEDIE_POWER
 from bench.reference import terms
@@ -22,39 +22,6 @@ def installed(package):
         if importlib.util.find_spec(package.split(".")[0])
         else None
     )
-
-
-def cost_and_gap(data, theta, gap=True):
-    """J in plain NumPy, and a lower estimate of its gap: the best that one coefficient could do."""
-    spec, theta = data.spec, np.asarray(theta, float).reshape(1 + data.spec.features, -1)
-    weights = np.ones(spec.rows) if data.weights is None else data.weights
-    weights, cost, (slope, second) = (
-        weights / weights.sum(),
-        0.0,
-        np.zeros((2, *theta.shape)),
-    )
-    step = spec.rows if sparse.issparse(data.X) else max(1, 1_000_000 // spec.features)
-    for start in range(0, spec.rows, step):
-        rows = slice(start, start + step)
-        X, y, w = data.X[rows].astype(float, copy=False), data.y[rows], weights[rows, None]
-        z = X @ theta[1:] + theta[0]
-        if spec.loss == "logistic" and spec.outputs > 2:
-            hit, total = (
-                y[:, None] == np.arange(spec.outputs),
-                np.logaddexp.reduce(z, axis=1, keepdims=True),
-            )
-            chance = np.exp(z - total)
-            value, slopes, bends = total - z[hit][:, None], chance - hit, chance * (1 - chance)
-        else:
-            value, slopes, bends = terms(spec.loss, y.reshape(len(z), -1).astype(float), z)
-        cost += float((w * value).sum())
-        for sums, cells, factors in [(slope, X, slopes), (second, X * X, bends)] if gap else []:
-            sums += np.vstack([(w * factors).sum(axis=0), cells.T @ (w * factors)])
-    coef = theta[1:]
-    cost += spec.l1 * np.abs(coef).sum() + spec.l2 / 2 * (coef**2).sum()
-    pull = slope[1:] + spec.l2 * coef + spec.l1 * np.sign(coef)
-    pull = np.where(coef == 0, np.maximum(np.abs(pull) - spec.l1, 0), pull)
-    return cost, float((pull**2 / (second[1:] + spec.l2 + 1e-300)).max() / 2)
 
 
 def theta_of(estimator):

@@ -111,7 +111,7 @@ def _standard_columns(spec, random):
     return X
 
 
-def _targets(spec, z, random):
+def targets(spec, z, random):
     if spec.loss == "logistic" and spec.outputs > 2:
         return (z + random.gumbel(size=z.shape)).argmax(axis=1)
     z = z[:, 0] if spec.outputs == 1 else z
@@ -185,7 +185,7 @@ def make(spec: Spec) -> Data:
     if "rare_class" in spec.hazards:
         z[:, 0] -= np.log(spec.rows / 6) * (1 if spec.loss in ("logistic", "binomial") else 2)
     offset = random.normal(1, 1, spec.rows) if "exposure" in spec.hazards else None
-    y = _targets(spec, z if offset is None else z + offset[:, None], random)
+    y = targets(spec, z if offset is None else z + offset[:, None], random)
     if spec.loss == "logistic":
         y[: max(2, spec.outputs)] = np.arange(max(2, spec.outputs))  # every class occurs
     if spec.columns == "raw" and not skewed:

@@ -1,7 +1,7 @@
 """An independent judge of fits, in extended precision. It shares no arithmetic with fastgd.
 
 It tries to improve on an answer with Newton steps from a Gram-Schmidt factor of the weighted rows,
-and asks a linear program whether an optimum exists.
+and looks for a direction along which the cost falls for ever.
 """
 
 import numpy as np
@@ -11,6 +11,10 @@ from bench.problems import HUBER_DELTA, TWEEDIE_POWER
 
 Long = np.longdouble
 EPSILON = np.finfo(float).eps
+#: Between columns that agree to nine digits, a gradient in float64 cannot show a smaller gap.
+_GRADIENT_ROUNDING = 2e-11
+#: At the reference's optimum, any row that can be separated has a loss below this.
+_SPENT = 1e-7
 
 
 def terms(loss, y, z):
@@ -41,6 +45,22 @@ def terms(loss, y, z):
     rising, falling = np.exp(two * z), np.where(y > 0, y * np.exp(one * z), 0)
     value = y**two / (one * two) - falling / one + rising / two
     return value, rising - falling, two * rising - one * falling
+
+
+def _orthogonalised(B, sizes, free):
+    """Directions whose images under B's rows are orthonormal, and those that have only rounding."""
+    basis, null = [], []
+    for j in np.flatnonzero(free):
+        image, direction = B[j], (np.arange(len(B)) == j).astype(Long)
+        for other_image, other in basis * 2:
+            overlap = image @ other_image
+            image, direction = image - overlap * other_image, direction - overlap * other
+        length = np.sqrt(image @ image)
+        if length > 64 * EPSILON * (np.abs(direction) @ sizes):  # more than the data's rounding
+            basis.append((image / length, direction / length))
+        else:
+            null.append(direction)
+    return [direction for _, direction in basis], null
 
 
 class Reference:
@@ -92,16 +112,9 @@ class Reference:
         )
         B = np.vstack([self._root(self.A, curvature, theta.shape[1]), ridge]).T.copy()
         sizes = np.sqrt((self._root(self.raw, curvature, theta.shape[1]) ** 2).sum(axis=0))
-        basis, step = [], np.zeros(theta.size, Long)
-        for j in np.flatnonzero(free):
-            image, direction = B[j], (np.arange(theta.size) == j).astype(Long)
-            for other_image, other in basis * 2:
-                overlap = image @ other_image
-                image, direction = image - overlap * other_image, direction - overlap * other
-            length = np.sqrt(image @ image)
-            if length > 64 * EPSILON * (np.abs(direction) @ sizes):  # more than the data's rounding
-                basis.append((image / length, direction / length))
-                step -= basis[-1][1] * (basis[-1][1] @ slope.ravel())
+        step = np.zeros(theta.size, Long)
+        for direction in _orthogonalised(B, sizes, free)[0]:
+            step -= direction * (direction @ slope.ravel())
         return step.reshape(theta.shape)
 
     def _improve(self, theta, cost):
@@ -133,36 +146,66 @@ class Reference:
             theta, cost = better
         return theta
 
-    def separable(self):
-        """Whether some direction raises no row's loss and lowers at least one for ever."""
-        spec = self.spec
-        if spec.loss in ("squared", "huber", "gamma") or (
-            (spec.l1 or spec.l2) and not spec.intercept
-        ):
-            return False
-        A = (self.A[:, :1] if spec.l1 or spec.l2 else self.A).astype(float)
-        typical = [np.median(np.abs(c[c != 0])) if c.any() else 1 for c in A.T]
-        A = A / typical
+    def _margins(self, A):
+        """A row for each score, signed so that a direction improves it if their product is above 0."""
+        eye = np.eye(self.spec.outputs)
         if self.softmax:
-            eye = np.eye(spec.outputs)
             apart = eye[self.y[:, 0].astype(int)][:, None] - eye
-            rows = (A[:, None, :, None] * apart[:, :, None, :]).reshape(len(A) * len(eye), -1)
-            loose = np.ones(len(rows), bool)
         else:
-            y = self.y[:, 0]
-            loose = (y == 0) | ((y == 1) & (spec.loss in ("logistic", "binomial")))
-            rows = A * np.where(y == 0, -1, 1)[:, None]
-        rows /= np.maximum(np.abs(rows).max(axis=1, keepdims=True), 1e-300) ** 0.5
-        bounded = np.repeat(np.arange(A.shape[1]) > 0, rows.shape[1] // A.shape[1]) & spec.positive
-        found = optimize.linprog(
-            -rows[loose].sum(axis=0),
-            A_ub=-rows[loose] if loose.any() else None,
-            b_ub=np.zeros(loose.sum()) if loose.any() else None,
-            A_eq=rows[~loose] if not loose.all() else None,
-            b_eq=np.zeros((~loose).sum()) if not loose.all() else None,
-            bounds=[(0 if own else -1e4, 1e4) for own in bounded],
+            apart = np.where(self.y == 0, -1, 1)[:, :, None] * eye
+        return (A[:, None, :, None] * apart[:, :, None, :]).reshape(apart[..., 0].size, -1)
+
+    def spent(self, theta):
+        """Which scores have all but reached a limit that lies at infinity."""
+        values, _, chances = self._rows(theta)
+        if self.softmax:
+            return ((chances < _SPENT) & (self.y != np.arange(theta.shape[1]))).ravel()
+        ones = (self.y == 1) & (self.spec.loss in ("logistic", "binomial"))
+        endless = ((self.y == 0) | ones) & (self.spec.loss not in ("squared", "huber", "gamma"))
+        return (endless & (values < _SPENT)).ravel()
+
+    def separable(self, theta):
+        """Whether a direction worsens no row and improves one for ever; None if that is in doubt.
+
+        Near the optimum `theta`, such a direction can move only the scores that are spent.
+        """
+        if not (spent := self.spent(theta)).any():
+            return False
+        rows, raw = self._margins(self.A), self._margins(self.raw)
+        free = ~(self.coefficient & bool(self.spec.l1 or self.spec.l2)) & np.isfinite(theta)
+        sizes = np.sqrt((raw[~spent] ** 2).sum(axis=0))
+        null = np.reshape(
+            _orthogonalised(rows[~spent].T.copy(), sizes, free.ravel())[1], (-1, theta.size)
         )
-        return found.status != 0 or -found.fun > 1e-6
+        moves, terms = rows[spent] @ null.T, np.abs(raw[spent]) @ np.abs(null.T)
+        # What rounding leaves in a direction's entries is measured by the rows that stay.
+        noise = np.outer(
+            np.abs(rows[spent]) @ np.divide(1, sizes, where=sizes > 0, out=0 * sizes),
+            np.abs(null) @ sizes,
+        )
+        moves[np.abs(moves) <= 1e3 * EPSILON * terms + EPSILON * noise] = 0
+        if not (moves := moves[moves.any(axis=1)]).size:
+            return False
+        bounded = self.spec.positive and not self.softmax
+        bounds = np.where(
+            np.abs(null) * sizes > 1e-9 * (np.abs(null) @ sizes)[:, None] * (sizes > 0),
+            null,
+            null * (sizes == 0),
+        )
+        limits = np.vstack([moves, bounds.T[theta.shape[1] :]]) if bounded else moves
+        limits = limits / [np.median(np.abs(own[own != 0])) if own.any() else 1 for own in moves.T]
+        limits /= np.maximum(np.abs(limits).max(axis=1, keepdims=True), 1e-300)
+        total = limits[: len(moves)].sum(axis=0).astype(float)
+        found = optimize.linprog(
+            -total, -limits.astype(float), np.zeros(len(limits)), bounds=(-1, 1)
+        )
+        if found.status:  # a failed program proves nothing
+            return None
+        if -found.fun < 1e-9:
+            return False
+        margins = limits @ found.x
+        sound = (margins >= -1e-9 * (np.abs(limits) @ np.abs(found.x))).all()
+        return True if sound and -found.fun > 1e-6 else None
 
 
 def fault(data, model):
@@ -178,10 +221,25 @@ def fault(data, model):
         floor += 10 * np.finfo(Long).eps * (reference.w @ (1 + reference.y)).sum()
     if not abs(model.cost - cost) <= 1e-9 * cost + noise + floor:
         return f"reports the cost {model.cost:.12g}, which is {float(cost):.12g}"
-    if model.status == "separation":
-        return None if reference.separable() else "reports separation, but has an optimum"
-    if not model.converged:
+    if model.status not in ("converged", "separation"):
         return f"ends with {model.status}, {float(cost / least - 1):.1e} above the optimum"
+    with np.errstate(all="ignore"):
+        separable = reference.separable(best)
+    if separable is model.converged:
+        return f"reports {model.status}, but " + ("is separable" if separable else "has an optimum")
+    floor += 0 if model.converged else 1e-14
     if not cost - least <= 1e-9 * cost + floor:
-        return f"reports convergence {float(cost / least - 1):.1e} above the optimum"
+        return f"reports {model.status} {float(cost / least - 1):.1e} above the optimum"
+    if not model.converged:
+        off = reference.A @ (theta - best)
+        if reference.softmax:
+            off -= np.take_along_axis(off, reference.y.astype(int), 1)
+        error = np.abs(off).ravel()[~reference.spent(best)].max(initial=0)
+        return (
+            f"has a score off by {float(error):.1e} beside separated ones" if error > 1e-2 else None
+        )
+    if model.gap is None or not model.gap <= 1e-9:
+        return f"has the gap {model.gap}"
+    if not cost - least <= (1.01 * model.gap + _GRADIENT_ROUNDING) * cost + floor:
+        return f"proves a gap of {model.gap:.1e}, but has {float(cost / least - 1):.1e}"
     return None

@@ -121,7 +121,7 @@ def sweep(*arguments):
 
 
 def hostile(*arguments):
-    run(environment(), "-m", "bench.hostile", *arguments)
+    run(environment("", "bench"), "-m", "bench.hostile", *arguments)
 
 
 def everything():

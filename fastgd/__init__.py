@@ -11,7 +11,7 @@ from fastgd.api.model import Model, load
 from fastgd.api.precompile import precompile
 from fastgd.api.products import gram, matmul, matvec, rmatvec
 from fastgd.api.summary import Summary, summary
-from fastgd.data.chunks import Chunks
+from fastgd.data.sources.chunks import Chunks
 from fastgd.errors import ConvergenceWarning, DivergenceError
 from fastgd.losses.loss import Huber, Loss, Tweedie
 from fastgd.runtime.threads import threads

@@ -24,7 +24,7 @@ from fastgd.api.problems import Definition
 from fastgd.data.files.options import CSV_OPTIONS
 from fastgd.data.files.paths import matching_files
 from fastgd.data.open import TABLE_OPTIONS
-from fastgd.data.source import Chunk
+from fastgd.data.sources.source import Chunk
 from fastgd.losses.loss import NAMED, WITH_PARAMETER
 
 _INTERRUPTED = 130
@@ -167,7 +167,7 @@ def _fit(arguments: argparse.Namespace) -> None:
         "metric": metric,
         "score": score,
     }
-    facts = "cost", "converged", "status", "passes", "rows", "rows_dropped"
+    facts = "cost", "converged", "status", "gap", "passes", "rows", "rows_dropped"
     print(json.dumps(report | {name: getattr(model, name) for name in facts}, indent=1))
 
 

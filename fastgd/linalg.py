@@ -12,8 +12,8 @@ import numpy as np
 from fastgd.api.products import as_int64, largest, operand
 from fastgd.data.arrays import as_numbers
 from fastgd.data.batch import Batch
-from fastgd.data.matrix import KERNEL_DTYPES
-from fastgd.data.products import transpose_into, write_scores
+from fastgd.data.matrices.matrix import KERNEL_DTYPES
+from fastgd.data.matrices.products import transpose_into, write_scores
 from fastgd.data.tables.matrix import TableMatrix
 from fastgd.solvers.first_order import check_count
 

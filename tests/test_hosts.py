@@ -171,7 +171,7 @@ def test_the_kernels_when_compiled_otherwise(variables, chosen):
 def test_bounds_checking_reaches_the_vector_loads():
     code = """
         import numpy as np
-        from fastgd.kernels.cholesky import inner
+        from fastgd.kernels.algebra.cholesky import inner
         try: inner(np.ones(9), np.ones(8))
         except IndexError: print("caught")
     """

@@ -66,7 +66,7 @@ def test_tweedie_is_half_the_deviance(power):
     expected = metrics.mean_tweedie_deviance(y, np.exp(0.5 + x), power=power) / 2
     close(
         fg.cost(x, y, [0.5, 1], fg.Tweedie(power)),
-        expected - (power == 0) * (np.minimum(y, 0) ** 2).mean() / 2,
+        expected,
         1e-13,
     )
 

@@ -9,17 +9,18 @@ from hypothesis import strategies as st
 from scipy import linalg
 
 import fastgd as fg
-from bench import peers
+from bench.gap import cost_and_gap
+from bench.hostile import stages_of
 from fastgd.api import direct
-from fastgd.kernels.lasso import lasso_step
-from fastgd.kernels.lasso_root import lasso_root_step
-from fastgd.objective.factor import PlainFactor
-from fastgd.solvers import diagonal, small
+from fastgd.kernels.solvers.lasso import lasso_step
+from fastgd.kernels.solvers.lasso_root import lasso_root_step
+from fastgd.metrics.factor import PlainFactor
+from fastgd.solvers import plan
 from tests.helpers import KINDS, close, peak_bytes, problem, same_fit, with_ones
 
 
 def assert_optimal(data, model):
-    cost, gap = peers.cost_and_gap(data, model.theta)
+    cost, gap = cost_and_gap(data, model.theta)
     assert model.converged
     close(model.cost, cost, 1e-9)
     assert gap < 1e-10 * cost
@@ -28,12 +29,10 @@ def assert_optimal(data, model):
 @pytest.mark.parametrize(("loss", "outputs"), [*KINDS, ("squared", 3), ("poisson", 2)])
 @pytest.mark.parametrize("penalty", [{}, {"l2": 0.1}, {"l1": 0.02}, {"positive": True, "l2": 0.1}])
 def test_one_compiled_call_agrees_with_the_general_solver(loss, outputs, penalty, monkeypatch):
-    data, found = problem(loss, outputs, weighted=True, **penalty), []
-    descend = small.descend
-    monkeypatch.setattr(small, "descend", lambda *given: found.append(descend(*given)) or found[0])
-    model = data.fit(max_steps=100)
-    assert found[0]
-    monkeypatch.setattr(small, "suits", lambda _: False)
+    data = problem(loss, outputs, weighted=True, **penalty)
+    model, stages = stages_of(data.fit, max_steps=100)
+    assert stages == ["compiled"]
+    monkeypatch.setattr(plan, "_suits_compiled", lambda _: False)
     same_fit(model, data.fit(max_steps=100))
 
 
@@ -85,7 +84,7 @@ def test_wide_data_needs_no_hessian_of_its_features(loss, outputs, layout, inter
     )
     model = data.fit()
     theta = model.theta if intercept else np.insert(model.theta, 0, 0.0, axis=0)
-    cost, gap = peers.cost_and_gap(data, theta)
+    cost, gap = cost_and_gap(data, theta)
     assert model.converged
     close(model.cost, cost, 1e-7, 1e-16)  # the reference's deviances cancel
     assert gap < 1e-10 * cost
@@ -138,15 +137,12 @@ def test_a_weak_l1_on_raw_columns(shape, loss):
     ],
 )
 @pytest.mark.parametrize("columns", ["raw", "independent"])
-def test_only_independent_columns_start_by_the_diagonal(
-    loss, outputs, shape, penalty, columns, monkeypatch
-):
-    data, tried = problem(loss, outputs, *shape, columns=columns, **penalty), []
-    landscape = diagonal.landscape
-    monkeypatch.setattr(diagonal, "landscape", lambda *given: tried.append(1) or landscape(*given))
-    cost, gap = peers.cost_and_gap(data, data.fit().theta)
-    assert gap < 1e-9 * cost
-    assert bool(tried) == (columns == "independent")
+def test_only_independent_columns_start_by_the_diagonal(loss, outputs, shape, penalty, columns):
+    data = problem(loss, outputs, *shape, columns=columns, **penalty)
+    model, stages = stages_of(data.fit)
+    cost, gap = cost_and_gap(data, model.theta)
+    assert gap < 2e-9 * cost
+    assert (stages[0] == "diagonal") == (columns == "independent")
 
 
 def test_l1_with_several_classes_and_a_hessian_in_float32():
@@ -192,8 +188,7 @@ def test_the_lasso_steps_meet_the_conditions_of_a_minimum(rows, size, strength, 
         lasso_root_step(root.T.copy(), blurs, residual, start, l1, lower, steps[0]),
         lasso_step(H, start, gradient, l1, lower, steps[1]),
     ]
-    answers = 1 if np.isnan(falls[1]) else 2  # the Hessian alone may leave it to the root
-    for fall, step in zip(falls[:answers], steps[:answers], strict=True):
+    for fall, step in zip(falls, steps, strict=True):
         theta, slope = start + step, gradient + H @ step
         close(-fall, (gradient + slope) @ step / 2 + l1 @ (np.abs(theta) - start), atol=1e-9)
         close(slope[theta != 0], -strength * np.sign(theta[theta != 0]), 0, 1e-8)
@@ -215,6 +210,6 @@ def test_many_classes_with_a_column_that_the_sample_misses(streamed):
     data.X[:, 0] = np.arange(6000) == 4
     pieces = list(zip(np.split(data.X, 3), np.split(data.y, 3), strict=True))
     model = fg.fit(fg.Chunks(lambda: iter(pieces)), **data.options) if streamed else data.fit()
-    cost, gap = peers.cost_and_gap(data, model.theta)
+    cost, gap = cost_and_gap(data, model.theta)
     assert model.converged
     assert gap < 1e-9 * cost

@@ -8,7 +8,8 @@ from scipy import optimize, sparse
 from sklearn import linear_model
 
 import fastgd as fg
-from bench import hostile, peers, reference
+from bench import hostile, reference
+from bench.gap import cost_and_gap
 from fastgd.objective.problem import Problem
 from tests.helpers import KINDS, close, peak_bytes, problem
 
@@ -75,7 +76,7 @@ def test_positive_coefficients():
 def test_wide_sparse_data(loss, outputs, penalty):
     data = problem(loss, outputs, 4000, 6000, layout="sparse", **penalty)
     model = data.fit()
-    cost, gap = peers.cost_and_gap(data, model.theta)
+    cost, gap = cost_and_gap(data, model.theta)
     assert model.converged
     close(model.cost, cost, 1e-12)
     assert gap < 1e-10 * cost
@@ -93,7 +94,7 @@ def test_wide_sparse_data(loss, outputs, penalty):
 def test_many_parameters_on_raw_columns(loss, outputs, shape):
     data = problem(loss, outputs, *shape, l2=0.1)
     model = data.fit()
-    cost, gap = peers.cost_and_gap(data, model.theta)
+    cost, gap = cost_and_gap(data, model.theta)
     assert model.converged
     assert gap < 1e-10 * cost
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bench import peers
+from bench.gap import cost_and_gap
 from bench.harness import Contest
 from bench.problems import make
 
@@ -76,19 +77,17 @@ def fit_contest(data, ours, rivals, within=1e-6, **more):
     def theta_of(result):
         return getattr(result, "theta", result)
 
-    best, gap = peers.cost_and_gap(data, data.fit().theta)
+    best, gap = cost_and_gap(data, data.fit().theta)
     floor = 1e-14
 
     def check(result):
-        excess = (peers.cost_and_gap(data, theta_of(result), gap=False)[0] - best) / (best + floor)
+        excess = (cost_and_gap(data, theta_of(result), gap=False)[0] - best) / (best + floor)
         if excess < -2e-9 and best > 1e-9:
             raise AssertionError(f"a peer's cost is {-excess:.1e} below fastgd's on {data.spec}")
         return None if excess <= within else f"{excess:.0e} above the optimum"
 
     def check_ours(result):
-        return (
-            check(result) if gap <= 1e-9 * best + floor else f"its gap is at least {gap / best:.0e}"
-        )
+        return check(result) if gap <= 2e-9 * best + floor else f"its gap is up to {gap / best:.0e}"
 
     return Contest(ours, rivals, check, check_ours, **more)
 

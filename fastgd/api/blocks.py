@@ -12,7 +12,7 @@ from fastgd.api import theta as thetas
 from fastgd.api.prediction import Predictor, squeezed
 from fastgd.api.problems import Definition, check_flag, pose
 from fastgd.data.open import open_data
-from fastgd.data.source import Chunk
+from fastgd.data.sources.source import Chunk
 from fastgd.data.tables.roles import Purpose
 from fastgd.errors import interruptible
 from fastgd.objective.problem import Problem
@@ -145,7 +145,7 @@ class Objective:
         stack = contextlib.ExitStack()
         weakref.finalize(self, stack.close)
         definition = Definition(loss, l1, l2, intercept, classes)
-        problem, self.classes, _ = pose(Chunk(X, y, weights, offset), definition, table, stack)
+        problem, self.classes = pose(Chunk(X, y, weights, offset), definition, table, stack)
         self._problem, self.size = problem, problem.outputs * (problem.size - 1 + intercept)
         _measure(problem, np.zeros(problem.shape), sloped=False)
         self._direct = problem.direct()

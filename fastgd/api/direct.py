@@ -12,12 +12,14 @@ import numpy as np
 from fastgd.api import theta as thetas
 from fastgd.api.model import Model
 from fastgd.data.batch import floats
-from fastgd.data.matrix import in_place_storage
+from fastgd.data.matrices.matrix import in_place_storage
 from fastgd.errors import interruptible
 from fastgd.kernels.storage import read_only
 from fastgd.losses.loss import NAMED
 from fastgd.objective.centring import even_step, medians
 from fastgd.solvers import small
+from fastgd.solvers.driver import EXACT
+from fastgd.solvers.plan import suits_compiled_squares
 
 
 def _is_plain(values: Any, rows: int, most_dimensions: int) -> bool:
@@ -35,7 +37,7 @@ def least_squares(X: Any, y: Any, weights: Any, l2: Any) -> Model | None:
         isinstance(l2, float | int)
         and 0 <= l2 < math.inf
         and (weights is None or _is_plain(weights, rows, 1))
-        and small.suits_squares(rows, 1 + features, outputs)
+        and suits_compiled_squares(rows, 1 + features, outputs)
     )
     if not (suited and (cells := in_place_storage(X))):
         return None
@@ -55,7 +57,8 @@ def least_squares(X: Any, y: Any, weights: Any, l2: Any) -> Model | None:
         cost=cost,
         history=history,
         path=None,
-        status="converged",
+        status=EXACT.status,
+        gap=EXACT.gap,
         passes=passes,
         rows=rows,
         rows_dropped=0,

@@ -9,14 +9,15 @@ import numpy as np
 
 from fastgd.api import direct, scoring
 from fastgd.api import theta as thetas
+from fastgd.api.cautions import lost_rows, shortfall
 from fastgd.api.model import Model
 from fastgd.api.problems import Definition, Posed, pose
 from fastgd.api.progress import Progress
-from fastgd.data.source import Chunk, Size
+from fastgd.data.sources.source import Chunk
 from fastgd.errors import ConvergenceWarning, interruptible, listing
 from fastgd.objective.problem import Point, Problem
 from fastgd.solvers import default
-from fastgd.solvers.driver import Outcome, Step, Watchers, drive
+from fastgd.solvers.driver import Step, Watchers, drive
 from fastgd.solvers.first_order import check_count, check_positive
 from fastgd.solvers.sgd import SGD
 from fastgd.solvers.textbook import GradientDescent
@@ -37,36 +38,6 @@ def check_run(solver: Any, tol: Any, max_steps: Any, callback: Any) -> int:
     if max_steps is not None:
         return int(max_steps)
     return default.MAX_STEPS if solver is None else solver.max_steps
-
-
-def shortfall(outcome: Outcome, solver: Solver, runaways: str = "") -> str | None:
-    """The warning that an outcome deserves, if any."""
-    status, steps = outcome.stop.status, len(outcome.history) - 1
-    if status == "max_steps":
-        remedy = "Raise max_steps" + (", or use the default solver, solver=None" if solver else "")
-        return f"descent had not converged after {steps:,} steps. {remedy}."
-    if status == "stalled":
-        return (
-            f"descent stalled after {steps:,} steps: no step lowers the cost, but it may not be at "
-            "its minimum. Look for columns that are alike almost to the last digit, or for a "
-            "gradient of your own that is wrong."
-        )
-    if status == "separation":
-        return (
-            f"separation: the cost falls for ever along {runaways}, so there is no finite optimum. "
-            "Any other coefficients have converged. Add a penalty, such as l2=1e-4."
-        )
-    return None
-
-
-def _lost_rows(size: Size) -> list[Warning]:
-    if size.dropped <= size.rows:
-        return []
-    message = (
-        f'missing="drop" left only {size.rows:,} of {size.rows + size.dropped:,} rows. The '
-        f"others have missing cells, {size.blamed()}. Fill them in, or use exclude=."
-    )
-    return [UserWarning(message)]
 
 
 def _start(start: Any, posed: Posed) -> np.ndarray | None:
@@ -90,16 +61,6 @@ def _start(start: Any, posed: Posed) -> np.ndarray | None:
     return np.asarray(np.maximum(theta, problem.penalty.lower))
 
 
-def _runaways(posed: Posed, step: np.ndarray | None) -> str:
-    if step is None:
-        return ""
-    columns = posed.problem.runaway_columns(step).tolist()
-    if not columns:
-        return "the intercept"
-    names = posed.schema.feature_names if posed.schema else None
-    return f"column{'s' * (len(columns) > 1)} {listing(names[j] if names else j for j in columns)}"
-
-
 class Run(NamedTuple):
     """The options of `fit` that steer the solver."""
 
@@ -110,7 +71,7 @@ class Run(NamedTuple):
     callback: Callable[[Step], Any] | None = None
     record_path: bool = False
     progress: bool | None = None
-    #: As `Problem.wants_root`.
+    #: Whether to prefer a way that leaves `Fitted.root`, even where another is faster.
     wants_root: bool = False
 
 
@@ -119,6 +80,8 @@ class Fitted(NamedTuple):
     warnings: list[Warning]
     problem: Problem
     point: Point
+    #: As `Stop.root`.
+    root: np.ndarray | None
     #: As `Model.score` on the fitted rows, if that was asked for.
     score: float | None
 
@@ -145,9 +108,10 @@ def fit_without_warning(
             bar.watch if bar else None,
         )
         problem, start = posed.problem, _start(run.start, posed)
-        problem.wants_root = run.wants_root
         if run.solver is None:
-            steps = default.solve(problem, None if start is None else problem.inner(start), run.tol)
+            steps = default.solve(
+                problem, None if start is None else problem.inner(start), run.tol, run.wants_root
+            )
         else:
             steps = run.solver.solve(problem, start, run.tol)
 
@@ -156,11 +120,13 @@ def fit_without_warning(
 
         watchers = Watchers(public, run.callback, run.record_path, bar.on_cost if bar else None)
         outcome = drive(steps, limit, watchers, errors)
-        warning = shortfall(outcome, run.solver, _runaways(posed, outcome.stop.runaway))
+        warning = shortfall(outcome, run.solver is None, problem)
         model, point = Model.of(posed, outcome), outcome.point
         score = scoring.score(problem.without_penalty(), point.theta, None) if scored else None
         found: list[Warning] = [ConvergenceWarning(warning)] if warning else []
-        return Fitted(model, _lost_rows(problem.source.size) + found, problem, point, score)
+        return Fitted(
+            model, lost_rows(problem.source.size) + found, problem, point, outcome.stop.root, score
+        )
 
 
 def fit(

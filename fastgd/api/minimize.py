@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from fastgd.api.fit import Solver, check_run, shortfall
+from fastgd.api.cautions import shortfall
+from fastgd.api.fit import Solver, check_run
 from fastgd.api.theta import refuse_non_finite_theta
 from fastgd.data.arrays import as_numbers
 from fastgd.errors import ConvergenceWarning, interruptible
 from fastgd.objective.problem import Point
 from fastgd.solvers import default
-from fastgd.solvers.driver import Outcome, Step, Steps, Watchers, drive, run_quietly
-from fastgd.solvers.quasi_newton import Landscape, quasi_newton
+from fastgd.solvers.any_function import descend
+from fastgd.solvers.driver import Outcome, Step, Watchers, drive, run_quietly
 from fastgd.solvers.sgd import SGD
 
 
@@ -31,27 +32,6 @@ class Minimum:
     @property
     def converged(self) -> bool:
         return self.status == "converged"
-
-
-class _FirstStep:
-    """A metric that knows nothing, and so makes a first step that is short beside theta."""
-
-    def __init__(self, point: Point) -> None:
-        steepest = float(np.abs(point.gradient).max())
-        self._rate = 0.05 * max(1.0, float(np.abs(point.theta).max())) / (steepest or 1.0)
-
-    def solve(self, gradient: np.ndarray, _: None) -> np.ndarray:
-        return self._rate * gradient
-
-
-def _descend(evaluate: Callable[[np.ndarray], Point], first: Point, tol: float | None) -> Steps:
-    def allowed(point: Point) -> tuple[float, float]:
-        fall = abs(first.cost - point.cost)
-        aim = 1e-3 * (tol or 1e-15) * abs(point.cost) + 1e-28 * fall
-        return aim, (tol or 1e-9) * max(abs(point.cost), 1e-6 * fall) + 1e-300
-
-    yield first
-    return (yield from quasi_newton(Landscape(evaluate, _FirstStep, allowed), first))
 
 
 @interruptible
@@ -93,7 +73,7 @@ def minimize(
         return Point(at, float(cost.item()), np.array(gradient, float).reshape(at.shape), at)
 
     def optimum(point: Point) -> Outcome:
-        return run_quietly(_descend(evaluate, point, None), default.MAX_STEPS)
+        return run_quietly(descend(evaluate, point, None), default.MAX_STEPS)
 
     def public(point: Point) -> np.ndarray:
         return point.theta.reshape(shape).copy()
@@ -106,10 +86,10 @@ def minimize(
         steps = (
             solver.descend(evaluate, first, tol, optimum)
             if solver
-            else _descend(evaluate, first, tol)
+            else descend(evaluate, first, tol)
         )
         outcome = drive(steps, limit, Watchers(public, callback, record_path), errors)
-    if warning := shortfall(outcome, solver):
+    if warning := shortfall(outcome, solver is None, None):
         warnings.warn(warning, ConvergenceWarning, stacklevel=2)
     point = outcome.point
     return Minimum(public(point), point.cost, outcome.history, outcome.stop.status, outcome.path)

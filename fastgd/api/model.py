@@ -15,13 +15,14 @@ from fastgd.api.prediction import Predictor
 from fastgd.api.problems import Posed, with_targets
 from fastgd.data.batch import Batch
 from fastgd.data.open import BY_POSITION, open_data
-from fastgd.data.source import Chunk, Source
+from fastgd.data.sources.source import Chunk, Source
 from fastgd.data.tables.roles import Purpose
 from fastgd.data.tables.schema import Schema
 from fastgd.data.targets import check_offset
 from fastgd.errors import interruptible
 from fastgd.kernels.storage import read_only
 from fastgd.losses.loss import Loss
+from fastgd.objective.design import Design
 from fastgd.objective.penalty import Penalty
 from fastgd.objective.problem import Problem
 from fastgd.solvers.driver import Outcome
@@ -37,6 +38,7 @@ class Model:
         history: J at the start and after each step.
         path: theta at the start and after each step, with `record_path=True`.
         status: "converged", "steps", "callback", "max_steps", "separation" or "stalled".
+        gap: A proved bound on the relative gap to the optimal cost, down to rounding; or None.
         passes: How many times all rows were read.
         rows, rows_dropped: How many rows were fitted, and how many `missing="drop"` left out.
         classes: A classifier's sorted labels.
@@ -48,6 +50,7 @@ class Model:
     history: np.ndarray
     path: np.ndarray | None
     status: str
+    gap: float | None
     passes: int
     rows: int
     rows_dropped: int
@@ -67,12 +70,9 @@ class Model:
     @classmethod
     def of(cls, posed: Posed, outcome: Outcome) -> "Model":
         problem, point = posed.problem, outcome.point
-        assert problem.head is not None
         given, centred = problem.given(point), point.theta[:, 0].copy()
-        if problem.loss.is_softmax:  # the intercepts sum to zero
-            given, level = given.copy(), given[:, 0].mean()
-            given[:, 0] -= level
-            centred -= level
+        if problem.loss.is_softmax:  # the same scores as `given` has, whose intercepts sum to zero
+            centred += problem.inner(given)[:, 0].mean() - centred.mean()
         size = problem.source.size
         return cls(
             loss=problem.loss,
@@ -81,15 +81,16 @@ class Model:
             history=outcome.history,
             path=outcome.path,
             status=outcome.stop.status,
+            gap=outcome.stop.gap,
             passes=problem.source.meter.passes,
             rows=size.rows,
             rows_dropped=size.dropped,
             classes=posed.classes,
             has_intercept=bool(problem.intercept),
-            has_offset=problem.head[0].offset is not None,
+            has_offset=problem.design.head.offset is not None,
             penalised=problem.penalty.has_l2 or not problem.penalty.smooth,
             schema=posed.schema,
-            shift=problem.shift,
+            shift=problem.design.shift,
             centred_intercept=centred,
         )
 
@@ -124,7 +125,7 @@ class Model:
 
     def _default_predictor(self) -> Predictor:
         if self.classes is None:
-            return self._predictor(functools.partial(prediction.means, self.loss.link))
+            return self._predictor(functools.partial(prediction.means, self.loss.link_function))
         return self._predictor(functools.partial(prediction.labels, self.classes))
 
     @interruptible
@@ -160,7 +161,9 @@ class Model:
             yield from source.each(predictor)
 
     def _probability_predictor(self) -> Predictor:
-        if self.loss.link != "logit" or (self.classes is None and self.theta.ndim > 1):
+        if not self.loss.link_function.gives_probabilities or (
+            self.classes is None and self.theta.ndim > 1
+        ):
             raise ValueError(
                 f"predict_proba is for classifiers, and this model's loss is {self.loss!r}"
             )
@@ -179,13 +182,11 @@ class Model:
         source = source.transformed(
             functools.partial(_check, predictor, 1 if self.classes is not None else outputs)
         )
-        source.first()
-        penalty = Penalty(len(self.coef))
-        return Problem(
-            source, self.loss, penalty, outputs, self.has_intercept, predictor.shift
-        ), predictor.theta
+        design = Design(
+            source, source.first(), self.has_intercept, predictor.shift, None, self.schema
+        )
+        return Problem(design, self.loss, Penalty(len(self.coef)), outputs), predictor.theta
 
-    @interruptible
     def score(
         self,
         X: Any,
@@ -211,17 +212,22 @@ class Model:
         )
 
     def _table(self) -> display.Table:
-        targets = self.schema and self.schema.target
-        outputs = targets if self.classes is None else self.classes.tolist()
         values = self.theta.reshape(len(self.theta), -1)
-        heads = ["coefficient"] if self.theta.ndim == 1 else outputs or range(values.shape[1])
+        heads = ["coefficient"] if self.theta.ndim == 1 else self.output_names()
         dropped = f" ({self.rows_dropped:,} dropped)" if self.rows_dropped else ""
         title = (
             f"fastgd.Model: {self.loss!r} loss, {self.rows:,} rows{dropped}, cost {self.cost:.6g}\n"
             f"{'converged' if self.converged else f'not converged ({self.status})'} after "
             f"{len(self.history) - 1:,} steps and {self.passes:,} passes"
         )
-        return display.Table(title, list(map(str, heads)), self.parameter_names(), values)
+        return display.Table(title, heads, self.parameter_names(), values)
+
+    def output_names(self) -> list[str]:
+        """The name of each column of `theta`, if it has several: classes, or targets."""
+        named = (
+            self.schema and self.schema.target if self.classes is None else self.classes.tolist()
+        )
+        return list(map(str, named or range(len(self.centred_intercept)))) * (self.theta.ndim > 1)
 
     def parameter_names(self) -> list[str]:
         """The name of each row of `theta`."""

@@ -8,9 +8,9 @@ import numpy as np
 
 from fastgd.api.problems import storing_shifted
 from fastgd.data.batch import Batch, Effort, floats
-from fastgd.kernels.links import chances
-from fastgd.losses.loss import mean_of
-from fastgd.objective import passes
+from fastgd.kernels.passes.links import chances
+from fastgd.losses.links import Link
+from fastgd.objective import curvature
 from fastgd.objective.centring import range_error
 from fastgd.objective.vectors import inner
 from fastgd.runtime.threads import for_each
@@ -41,7 +41,7 @@ class Predictor:
 
     def _span(self, batch: Batch, bounds: tuple[int, int]) -> np.ndarray:
         """Each output's scores are contiguous, which is how NumPy is quick across few outputs."""
-        found = passes.scores(
+        found = curvature.scores(
             batch.X.part(*bounds), self.shift, self.theta, floats(batch.offset, *bounds)
         )
         if not math.isfinite(inner(found, found)) and not np.isfinite(found).all():
@@ -80,8 +80,8 @@ def squeezed(scores: np.ndarray) -> np.ndarray:
     return scores[:, 0] if scores.shape[1] == 1 else scores
 
 
-def means(link: str, scores: np.ndarray) -> np.ndarray:
-    return mean_of(squeezed(scores), link)
+def means(link: Link, scores: np.ndarray) -> np.ndarray:
+    return link.inverse(squeezed(scores))
 
 
 def class_indices(scores: np.ndarray) -> np.ndarray:

@@ -11,13 +11,14 @@ import numpy as np
 from fastgd.data import targets
 from fastgd.data.batch import Batch
 from fastgd.data.open import Opened, open_data
-from fastgd.data.source import Chunk, Source
+from fastgd.data.sources.source import Chunk, Source
 from fastgd.data.tables import text
 from fastgd.data.tables.roles import Purpose
 from fastgd.data.tables.schema import Schema
 from fastgd.errors import BadRow
 from fastgd.losses.loss import Loss, as_loss
 from fastgd.objective.centring import choose_shift, typical_rows
+from fastgd.objective.design import Design
 from fastgd.objective.penalty import Penalty
 from fastgd.objective.problem import Problem
 from fastgd.solvers.start import sample_rows
@@ -40,7 +41,10 @@ class Definition(NamedTuple):
 class Posed(NamedTuple):
     problem: Problem
     classes: np.ndarray | None
-    schema: Schema | None
+
+    @property
+    def schema(self) -> Schema | None:
+        return self.problem.design.schema
 
 
 def check_flag(value: Any, name: str) -> None:
@@ -141,7 +145,11 @@ def pose(
     ready = functools.partial(_ready, loss, classes, finding and source.in_memory)
     source = source.transformed(ready)
     if not fitting:
-        return Posed(Problem(source, loss, penalty, outputs, intercept), classes, opened.schema)
+        head = source.first() if source.in_memory else head
+        return Posed(
+            Problem(Design(source, head, intercept, schema=opened.schema), loss, penalty, outputs),
+            classes,
+        )
 
     if source.in_memory:
         head = source.first()
@@ -153,10 +161,10 @@ def pose(
         head = sample = ready(sample)
     else:
         head = ready(head)
-    rows = typical_rows(head)
-    shift = choose_shift(head, rows, intercept)
+    shift = choose_shift(head, typical_rows(head), intercept)
+    sample = sample if sample and sample.weight else None
     if not source.in_memory:
-        source = source.transformed(functools.partial(storing_shifted, shift))
-    problem = Problem(source, loss, penalty, outputs, intercept, shift)
-    problem.head, problem.sample = (head, rows), sample if sample and sample.weight else None
-    return Posed(problem, classes, opened.schema)
+        shiftable = functools.partial(storing_shifted, shift)
+        source, head = source.transformed(shiftable), shiftable(head)
+    design = Design(source, head, intercept, shift, sample, opened.schema)
+    return Posed(Problem(design, loss, penalty, outputs), classes)

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from fastgd.data import products
 from fastgd.data.arrays import as_numbers, as_vector, is_sparse
 from fastgd.data.batch import Batch, as_matrix
-from fastgd.data.matrix import KERNEL_DTYPES, DenseMatrix, Matrix
+from fastgd.data.matrices import products
+from fastgd.data.matrices.matrix import KERNEL_DTYPES, DenseMatrix, Matrix
 from fastgd.errors import interruptible
 
 #: A Gram matrix of this many columns takes 8 GB.

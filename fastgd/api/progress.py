@@ -4,7 +4,7 @@ import sys
 import time
 from typing import Any
 
-from fastgd.data.source import Meter, Source
+from fastgd.data.sources.source import Meter, Source
 
 _PATIENCE_SECONDS = 2.0
 

@@ -80,6 +80,7 @@ def _levels(saved: dict[str, Any]) -> Levels:
 
 def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
     """All columns had a base or none did, and levels that looked like floats matched as such."""
+    content = content | {"gap": None}
     if (schema := content["schema"]) is None:
         return content
     levels = [
@@ -135,6 +136,7 @@ def _fields(content: dict[str, Any], own_loss: Loss | None) -> dict[str, Any]:
         "loss": loss,
         "theta": theta,
         "cost": float(_floats(content, "cost", ())),
+        "gap": None if content["gap"] is None else float(_floats(content, "gap", ())),
         "history": history,
         "path": _floats(content, "path", (len(history), *theta.shape), optional=True),
         "classes": classes,

@@ -7,9 +7,9 @@ import numpy as np
 
 from fastgd.api.prediction import Predictor, class_indices
 from fastgd.data.batch import Batch, Effort, Span, as_matrix
-from fastgd.data.source import add_sums
+from fastgd.data.sources.source import add_sums
 from fastgd.losses.loss import NAMED, Loss
-from fastgd.objective.centring import typical_rows
+from fastgd.objective.design import Design
 from fastgd.objective.penalty import Penalty
 from fastgd.objective.problem import Problem
 from fastgd.solvers import default
@@ -44,9 +44,7 @@ def _without_features(keep_offset: bool, batch: Batch) -> Batch:
 def _baseline_costs(problem: Problem, loss: Loss) -> np.ndarray:
     """The costs of the best model that has only an intercept."""
     source = problem.source.transformed(functools.partial(_without_features, not loss.is_squared))
-    baseline = Problem(source, loss, Penalty(0), problem.outputs, intercept=True)
-    head = source.first()
-    baseline.head = head, typical_rows(head)
+    baseline = Problem(Design(source, source.first(), True), loss, Penalty(0), problem.outputs)
     best = default.optimum(baseline)
     return np.array([best.cost]) if problem.outputs == 1 else _costs(baseline, best.theta)
 
@@ -54,7 +52,11 @@ def _baseline_costs(problem: Problem, loss: Loss) -> np.ndarray:
 def metric_name(loss: Loss) -> str:
     """What `score` measures by default."""
     return (
-        "accuracy" if loss.classifies else "R²" if loss.link == "identity" else "deviance explained"
+        "accuracy"
+        if loss.classifies
+        else "R²"
+        if loss.link_function.in_units_of_y
+        else "deviance explained"
     )
 
 
@@ -65,9 +67,11 @@ def score(problem: Problem, theta: np.ndarray, metric: str | None) -> float:
         raise ValueError(f'metric must be None or "loss", not {metric!r}')
     source, loss = problem.source, problem.loss
     if loss.classifies:
-        task = functools.partial(_weight_of_hits, Predictor(theta, problem.shift, class_indices))
+        task = functools.partial(
+            _weight_of_hits, Predictor(theta, problem.design.shift, class_indices)
+        )
         return float(source.reduce(task, add_sums) / source.size.weight)
-    if loss.link == "identity":
+    if loss.link_function.in_units_of_y:
         loss = NAMED["squared"]
     costs = _costs(problem.without_penalty(loss), theta)
     least = (

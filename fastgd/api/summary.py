@@ -11,26 +11,17 @@ from fastgd.api import display
 from fastgd.api import theta as thetas
 from fastgd.api.model import Model
 from fastgd.data.batch import Span
-from fastgd.data.products import gram_effort, upper_gram
-from fastgd.data.source import Chunk
+from fastgd.data.matrices.products import gram_effort, upper_gram
+from fastgd.data.sources.source import Chunk
 from fastgd.data.tables.schema import choice
 from fastgd.errors import interruptible, listing
 from fastgd.kernels.storage import read_only
-from fastgd.losses.loss import mean_of
-from fastgd.objective import passes
-from fastgd.objective.metrics import MOST_DENSE, DenseMetric
+from fastgd.metrics.dense import DenseMetric
+from fastgd.objective.curvature import Curvature, Scoring, column_sums, scores
 from fastgd.objective.problem import Problem, assemble
 
-#: The losses that are likelihoods, and whether each fixes its own dispersion at 1.
-_LIKELIHOODS = {
-    "squared": False,
-    "gamma": False,
-    "tweedie": False,
-    "logistic": True,
-    "softmax_block": True,
-    "poisson": True,
-}
-_ROBUST_BY_DEFAULT = ("poisson", "tweedie")
+#: Up to this many parameters, the information and its inverse take 128 MB each.
+_MOST_PARAMETERS = 4096
 #: The most, in standard errors, by which theta may miss the optimum on the data given.
 _LARGEST_MISS = 0.05
 
@@ -53,6 +44,8 @@ class Summary:
     cov: str
     level: float
     degrees_of_freedom: int
+    #: The name of each column of theta: classes or targets.
+    outputs: list[str]
 
     def _table(self) -> display.Table:
         figures = (
@@ -61,7 +54,7 @@ class Summary:
             self.p_values,
             *np.moveaxis(self.intervals, -1, 0),
         )
-        outputs = [""] if self.theta.ndim == 1 else [f" [{k}]" for k in range(self.theta.shape[1])]
+        outputs = [""] if self.theta.ndim == 1 else [f" [{k}]" for k in self.outputs]
         tail = 50 * (1 - self.level)
         return display.Table(
             f"fastgd.Summary: {self.cov} standard errors, {self.degrees_of_freedom:,} degrees of "
@@ -78,27 +71,24 @@ class Summary:
         return self._table().html(60)
 
 
-def _sums(scoring: passes.Scoring, theta: np.ndarray, pairs: Any, robust: bool, span: Span) -> Any:
+def _sums(scoring: Scoring, theta: np.ndarray, pairs: Any, robust: bool, span: Span) -> Any:
     """The information, the slopes' covariance, the gradient, Pearson's sum and the row count."""
     X, shift, loss = span.X, scoring.shift, scoring.loss
-    z = passes.scores(X, shift, theta, span.offset)
-    observed = curvature = passes.Curvature(scoring, z, 0.0, span)
+    z = scores(X, shift, theta, span.offset)
+    observed = curvature = Curvature(scoring, z, 0.0, span)
     slopes = observed.slopes
-    if loss.key in (
-        "gamma",
-        "tweedie",
-    ):  # their curvature depends on y, and is expected at its mean
-        expected = span._replace(y=read_only(mean_of(z.copy(), loss.link)))
-        curvature = passes.Curvature(scoring, z, 0.0, expected)
+    if loss.family.curvature_has_y:  # it is expected at the mean
+        expected = span._replace(y=read_only(loss.link_function.inverse(z.copy())))
+        curvature = Curvature(scoring, z, 0.0, expected)
     variance = (
-        curvature.own if loss.key in _LIKELIHOODS else np.broadcast_to(curvature.weights, z.shape)
+        curvature.own if loss.family.dispersion else np.broadcast_to(curvature.weights, z.shape)
     )
     pearson = np.divide(slopes**2, variance, out=np.zeros_like(z), where=variance > 0).sum(axis=1)
     curvature = observed if robust else curvature
     information = [upper_gram(X, shift, curvature.between(*pair)) for pair in pairs]
     spread = [upper_gram(X, shift, read_only(slopes[a] * slopes[b])) for a, b in pairs * robust]
     counted = np.count_nonzero(span.weights) if span.weights.size else X.rows
-    return np.array(information + spread), passes.column_sums(X, shift, slopes), pearson, counted
+    return np.array(information + spread), column_sums(X, shift, slopes), pearson, counted
 
 
 def _refuse_model(model: Model, cov: str | None) -> str:
@@ -110,13 +100,13 @@ def _refuse_model(model: Model, cov: str | None) -> str:
         )
     if model.status == "separation":
         raise ValueError("summary refuses a fit that ended in separation: it has no finite optimum")
-    if model.theta.size > MOST_DENSE:
+    if model.theta.size > _MOST_PARAMETERS:
         raise ValueError(
-            f"summary is limited to {MOST_DENSE:,} parameters, not {model.theta.size:,}"
+            f"summary is limited to {_MOST_PARAMETERS:,} parameters, not {model.theta.size:,}"
         )
-    likelihood = model.loss.key in _LIKELIHOODS
+    likelihood = model.loss.family.dispersion is not None
     if cov is None:
-        return "model" if likelihood and model.loss.key not in _ROBUST_BY_DEFAULT else "robust"
+        return "model" if model.loss.family.trusted else "robust"
     if cov == "model" and not likelihood:
         raise ValueError(f'the {model.loss!r} loss is no likelihood, so it only has cov="robust"')
     return choice("cov", cov, ("robust", "model"))
@@ -138,7 +128,7 @@ def _refuse_collinear(metric: DenseMetric, model: Model) -> None:
 def _variances(problem: Problem, metric: DenseMetric, spread: np.ndarray | None) -> np.ndarray:
     """The diagonal of the inverse information, or of the sandwich, for the columns as given."""
     one_output = np.eye(problem.size)
-    one_output[0, 1:] = -problem.shifts
+    one_output[0, 1:] = -problem.design.shifts
     unshift = np.kron(np.eye(metric.block[0]), one_output)
     solved = unshift @ metric.inverse()
     if problem.loss.is_softmax:  # the inverse is for gradients that sum to zero over the classes
@@ -165,7 +155,9 @@ def _measure(
     uppers, gradient, pearson, counted = problem.source.over_spans(task, effort)
     problem.refuse_non_finite(uppers, gradient)
     freedom, weight = int(counted) - len(model.theta), problem.source.size.weight
-    if freedom <= 0:
+    # With a dispersion that is known, the errors need no rows to spare.
+    known = problem.loss.family.dispersion == "fixed" and not robust
+    if freedom < (0 if known else 1):
         raise ValueError(
             f"{counted} rows are too few for the errors of {len(model.theta)} parameters"
         )
@@ -173,17 +165,17 @@ def _measure(
     hessian = assemble(blocks[: 1 if shared else len(pairs)], pairs[: 1 if shared else None])
     metric = DenseMetric(problem, theta, hessian)
     _refuse_collinear(metric, model)
-    dispersion, spread = pearson / freedom, None
+    dispersion, spread = pearson / (freedom or np.nan), None
     if robust:
         spread = blocks[len(pairs) :]
         spread = spread if shared else assemble(spread, pairs).reshape(1, metric.side, -1)
     variances = _variances(problem, metric, spread) / weight
-    if not robust and not _LIKELIHOODS[problem.loss.key]:
+    if not (robust or known):
         variances = variances * dispersion[:, None]
     gradient[:, 0] *= problem.intercept
     gradient /= weight
     gain = 0.5 * float((gradient * metric.solve(gradient)).sum()) - 100 * metric.rounding(theta)
-    if 2 * gain * weight > _LARGEST_MISS**2 * dispersion.mean():
+    if 2 * gain * weight > _LARGEST_MISS**2 * (dispersion.mean() if freedom else 1.0):
         raise ValueError(
             "the model is not at the optimum for these rows, so its errors would mislead. Give the "
             "data, weights and offset that it was fitted on, and let the fit converge."
@@ -231,5 +223,15 @@ def summary(
     intervals = np.stack([model.theta - reach, model.theta + reach], axis=-1)
     names = model.parameter_names()
     return Summary(
-        names, model.theta, errors, statistics, p_values, intervals, dispersion, cov, level, freedom
+        names,
+        model.theta,
+        errors,
+        statistics,
+        p_values,
+        intervals,
+        dispersion,
+        cov,
+        level,
+        freedom,
+        model.output_names(),
     )

@@ -1,1 +1,1 @@
-"""Sources of rows. Each offers the same few operations, and never knows which solver asks."""
+"""From whatever the user passes to batches of rows. `open` is the one entrance."""

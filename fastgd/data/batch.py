@@ -16,10 +16,10 @@ from fastgd.data.arrays import (
     is_sparse,
     refuse_non_finite,
 )
-from fastgd.data.matrix import Matrix, Selection, dense_matrix, storage_of
-from fastgd.data.spans import split_rows
-from fastgd.data.sparse import sparse_matrix
-from fastgd.kernels.matrix_products import transpose
+from fastgd.data.matrices.matrix import Matrix, Selection, dense_matrix, storage_of
+from fastgd.data.matrices.spans import split_rows
+from fastgd.data.matrices.sparse import sparse_matrix
+from fastgd.kernels.products.matrix_products import transpose
 from fastgd.kernels.storage import NOTHING, Storage, read_only
 from fastgd.runtime.threads import fold
 

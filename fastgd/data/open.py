@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fastgd.data.batch import Batch, make_batch
-from fastgd.data.chunks import Chunks, chunk_stream
-from fastgd.data.cluster import Cluster
 from fastgd.data.files.options import CSV_OPTIONS
 from fastgd.data.frames.frame import Frame
 from fastgd.data.frames.names import Names
 from fastgd.data.recognise import is_dask, is_path, is_series, is_table
-from fastgd.data.source import Chunk, Memory, Source, framed
+from fastgd.data.sources.chunks import Chunks, chunk_stream
+from fastgd.data.sources.cluster import Cluster
+from fastgd.data.sources.source import Chunk, Memory, Source, framed
 from fastgd.data.tables.encoding import table_batch
 from fastgd.data.tables.roles import Purpose, apply_schema, choose_columns, infer_schema
 from fastgd.data.tables.schema import Schema

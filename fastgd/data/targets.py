@@ -8,10 +8,10 @@ import numpy as np
 
 from fastgd.data.arrays import as_numbers, bad_cell, first_true, refuse_non_finite
 from fastgd.data.batch import Batch, floats
-from fastgd.data.spans import split_rows
+from fastgd.data.matrices.spans import split_rows
 from fastgd.data.tables.levels import Levels, is_missing, level_name
 from fastgd.errors import BadRow, listing
-from fastgd.kernels.centres import small_labels
+from fastgd.kernels.passes.centres import small_labels
 from fastgd.losses.loss import Loss
 from fastgd.runtime.threads import fold, for_each
 
@@ -158,7 +158,11 @@ def check_range(loss: Loss, batch: Batch) -> Batch:
 def check_offset(loss: Loss, batch: Batch) -> Batch:
     """Refuse an exposure in place of its logarithm, where it cannot be the logarithm of a float."""
     offset = batch.offset
-    if loss.link == "log" and offset is not None and offset.max(initial=0) > _LARGEST_LOGARITHM:
+    if (
+        loss.link_function.has_exposure
+        and offset is not None
+        and offset.max(initial=0) > _LARGEST_LOGARITHM
+    ):
         refuse_non_finite(offset, "offset")
         (row,) = first_true(offset > _LARGEST_LOGARITHM)
         raise BadRow(

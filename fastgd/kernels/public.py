@@ -11,12 +11,13 @@ import numpy as np
 from numba import intp, types
 from numba.core.errors import TypingError
 
-from fastgd.kernels import fused, matrix_products, vector_products
-from fastgd.kernels.cholesky import pivoted_root, substitute
-from fastgd.kernels.gram import dense_gram, mirrored
-from fastgd.kernels.scalars import greater
+from fastgd.kernels.algebra.cholesky import pivoted_root, substitute
+from fastgd.kernels.passes import fused
+from fastgd.kernels.products import matrix_products, vector_products
+from fastgd.kernels.products.gram import dense_gram, mirrored
+from fastgd.kernels.products.thin_gram import MOST_THIN
+from fastgd.kernels.simd.scalars import greater
 from fastgd.kernels.storage import NOTHING, Columns, Rows
-from fastgd.kernels.thin_gram import MOST_THIN
 from fastgd.losses.compiled import block_loss
 from fastgd.losses.elementary import exp as exp
 from fastgd.losses.elementary import log as log

@@ -8,13 +8,13 @@ from fastgd.runtime.jit import kernel
 
 
 class Rows(NamedTuple):
-    """Cell (i, j) is `values[i * stride + j]`. Only kernels set `apart`: see `streams`."""
+    """Cell (i, j) is `values[i * stride + j]`. Only kernels set `stream_rows`: see `streams`."""
 
     values: np.ndarray
     stride: int
     rows: int
     columns: int
-    apart: int = 0
+    stream_rows: int = 0
 
 
 class Columns(NamedTuple):

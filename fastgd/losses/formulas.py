@@ -52,6 +52,7 @@ def tweedie(y: float, z: float, power: float) -> Terms:
     down, down_excess = exp_and_excess(one * (z - log_unit))
     up, down = size * up, size * down if y > 0.0 else (y * down if y < 0.0 else 0.0)
     value = size * (up_excess / two - down_excess / one) if y > 0.0 else up / two - down / one
+    value += 0.5 * y * y if power == 0.0 and y < 0.0 else 0.0  # only then is y a possible mean
     return value, up - down, two * up - one * down
 
 

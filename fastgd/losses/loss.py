@@ -7,15 +7,37 @@ import numbers
 import uuid
 import weakref
 from collections.abc import Callable
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from fastgd.losses import formulas
 from fastgd.losses.compiled import block_loss
+from fastgd.losses.links import LINKS, Link
 
-_LINKS = ("identity", "log", "logit")
 _keys: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+
+
+class Family(NamedTuple):
+    """What is known of a formula beyond its values. The defaults are for a user's own."""
+
+    #: Whether the loss can fall for ever as a score grows.
+    may_separate: bool = True
+    #: For a likelihood, whether its dispersion is "fixed" at 1 or has to be "estimated".
+    dispersion: str | None = None
+    #: Whether real data usually varies as the likelihood says. Counts vary far more.
+    trusted: bool = False
+    #: Whether the curvature depends on y, so that its expected value differs from the observed.
+    curvature_has_y: bool = False
+
+
+_FAMILIES = {
+    "squared": Family(False, "estimated", trusted=True),
+    "huber": Family(False),
+    "logistic": Family(True, "fixed", trusted=True),
+    "softmax_block": Family(True, "fixed", trusted=True),
+    "poisson": Family(True, "fixed"),
+    "gamma": Family(False, "estimated", trusted=True, curvature_has_y=True),
+    "tweedie": Family(True, "estimated", curvature_has_y=True),
+}
 
 
 def _absent() -> None:
@@ -52,8 +74,8 @@ class Loss:
         formula = getattr(self.formula, "py_func", self.formula)
         if not inspect.isfunction(formula):
             raise TypeError(f"a loss's formula must be a function of (y, z), not {formula!r}")
-        if self.link not in _LINKS:
-            raise ValueError(f"link must be one of {', '.join(_LINKS)}, not {self.link!r}")
+        if self.link not in LINKS:
+            raise ValueError(f"link must be one of {', '.join(LINKS)}, not {self.link!r}")
         derived = {
             "formula": formula,
             "name": self.name or formula.__name__,
@@ -89,9 +111,19 @@ class Loss:
         return self.name == "logistic" and self.is_built_in
 
     @property
-    def may_separate(self) -> bool:
-        """Whether the loss can fall for ever as a score grows."""
-        return self.key not in ("squared", "huber", "gamma")
+    def family(self) -> Family:
+        return _FAMILIES.get(self.key, Family())
+
+    @property
+    def link_function(self) -> Link:
+        return LINKS[self.link]
+
+    @property
+    def is_convex(self) -> bool:
+        """A user's own loss is taken to be. Tweedie's deviance is only for powers from 1 to 2."""
+        if self.key == "tweedie_identity":
+            return self.parameter == 1
+        return self.key != "tweedie" or 1 <= self.parameter <= 2
 
     def compiled(self) -> tuple[int, float]:
         """The address and the parameter by which kernels call the loss."""
@@ -104,16 +136,6 @@ class Loss:
     def for_classes(self, count: int) -> "Loss":
         """The form of the logistic loss that suits `count` classes."""
         return SOFTMAX if count > 2 else NAMED["logistic"]
-
-
-def mean_of(scores: np.ndarray, link: str) -> np.ndarray:
-    """The mean response at `scores`, which it overwrites."""
-    with np.errstate(over="ignore"):
-        if link == "logit":
-            np.exp(np.negative(scores, out=scores), out=scores)
-            scores += 1.0
-            return np.reciprocal(scores, out=scores)
-        return np.exp(scores, out=scores) if link == "log" else scores
 
 
 _NOT_NEGATIVE, _POSITIVE = (0.0, math.inf), (math.ulp(0.0), math.inf)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastgd.data.batch import Batch
-from fastgd.kernels.centres import LARGEST, SMALLEST, column_medians
+from fastgd.kernels.passes.centres import LARGEST, SMALLEST, column_medians
 from fastgd.kernels.storage import read_only
 
 _TYPICAL = 15

@@ -1,23 +1,48 @@
-"""A small matrix with the singular values of a least-squares fit's weighted rows."""
+"""The rows that a model is fitted on, apart from any loss."""
+
+import dataclasses
+import functools
 
 import numpy as np
 
-from fastgd.data.batch import make_batch
-from fastgd.data.products import gram_matrix, row_products
-from fastgd.objective.factor import Factor
-from fastgd.objective.metrics import MOST_DENSE
-from fastgd.objective.problem import Problem
+from fastgd.data.batch import Batch
+from fastgd.data.sources.source import Memory, Source
+from fastgd.data.tables.schema import Schema
+from fastgd.kernels.storage import read_only
+from fastgd.objective.centring import typical_rows
 
 
-def design_root(problem: Problem) -> np.ndarray | None:
-    """A root with independent rows of the Gram matrix of [1 | X], up to a rotation of X.
+@dataclasses.dataclass(frozen=True, eq=False)
+class Design:
+    source: Source
+    #: Rows that are at hand: all of them in memory, and otherwise the sample or the first ones.
+    head: Batch
+    intercept: bool
+    #: What the kernels subtract from each column, so that off-centre columns keep their digits.
+    shift: np.ndarray | None = None
+    #: A uniform sample of the rows, if there are enough for one to pay.
+    sample: Batch | None = None
+    schema: Schema | None = None
 
-    Without an intercept its first column is zero. None if the fit left none and X is too large.
-    """
-    assert problem.head is not None
-    root, batch = problem.root, problem.head[0]
-    if root is None and batch.rows <= min(MOST_DENSE, problem.size) and not problem.is_sparse:
-        rotated = Factor(row_products(batch.X, problem.shift, 1.0)).root.T
-        design = np.column_stack([np.full(batch.rows, float(problem.intercept)), rotated])
-        return Factor(gram_matrix(make_batch(design, weights=batch.weights))).root
-    return None if root is None else root * np.sqrt(batch.weight)
+    @property
+    def features(self) -> int:
+        return self.head.X.shape[1]
+
+    @functools.cached_property
+    def shifts(self) -> np.ndarray:
+        return read_only(np.zeros(self.features)) if self.shift is None else self.shift
+
+    @functools.cached_property
+    def typical(self) -> np.ndarray:
+        """The places of a few typical rows in `head`."""
+        return typical_rows(self.head)
+
+    def on(self, batch: Batch) -> "Design":
+        """The same columns, with other rows."""
+        return dataclasses.replace(self, source=Memory(batch), head=batch, sample=None)
+
+    def sampled(self, count: int) -> "Design":
+        """With a sample of about `count` rows, if they are under half of all and have weight."""
+        few = self.source.size.rows > 2 * count
+        sample = self.source.survey(count, False).sample if few else None
+        return dataclasses.replace(self, sample=sample if sample and sample.weight else None)

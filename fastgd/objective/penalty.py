@@ -59,3 +59,26 @@ class Penalty:
         if self.smooth:
             return theta
         return np.maximum(theta - np.clip(theta, -rate * self.l1, rate * self.l1), self.lower)
+
+    def duality_gap(self, theta: np.ndarray, pull: np.ndarray) -> tuple[float, float]:
+        """penalty(theta) + penalty*(pull) − pull·theta, over the entries that have a penalty or bound.
+
+        Without l2, the conjugate is infinite for a pull beyond l1. Such a pull is taken as cut back
+        to l1, and the second result is the largest share of l1 that had to be cut.
+        """
+        held = np.clip(pull, -np.inf if self.positive else -self.l1, self.l1)
+        held[:, 0], rest = 0.0, pull - held
+        curved, terms = self.l2 > 0, self.l1 * np.abs(theta) - held * theta
+        terms[:, curved] += (self.l2 * theta - rest)[:, curved] ** 2 / (2 * self.l2[curved])
+        straight = self.kinked & ~curved
+        terms[:, straight] += np.abs(rest * theta)[:, straight]
+        cuts = np.abs(rest[:, straight])
+        shares = np.divide(cuts, self.l1[straight], out=np.zeros(cuts.shape), where=cuts > 0)
+        return float(terms.sum()), float(shares.max(initial=0.0))
+
+    def price_of(self, residual: np.ndarray, cost: float) -> float:
+        """About what a `residual` of the optimality conditions adds to the duality gap."""
+        curved = self.l2 > 0
+        straight = (self.l1 > 0) & ~curved
+        share = np.abs(residual[:, straight] / self.l1[straight]).max(initial=0.0)
+        return float((residual[:, curved] ** 2 / (2 * self.l2[curved])).sum() + 2 * share * cost)

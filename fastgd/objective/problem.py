@@ -4,7 +4,6 @@ Here theta is always (outputs, 1 + features), with an intercept that belongs to 
 columns. Without an intercept its place stays zero, as do its gradient and curvature.
 """
 
-import copy
 import dataclasses
 import functools
 import itertools
@@ -13,16 +12,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgd.data.batch import Batch, Effort, as_matrix
-from fastgd.data.products import gram_effort
-from fastgd.data.source import Memory, Source
-from fastgd.kernels import compensated, fused
-from fastgd.kernels.fused import COST, GRADIENT
-from fastgd.kernels.gram import mirrored
-from fastgd.kernels.storage import read_only
+from fastgd.data.batch import Effort
+from fastgd.data.matrices.products import gram_effort
+from fastgd.data.sources.source import Source
+from fastgd.kernels.passes import compensated, fused
+from fastgd.kernels.passes.fused import COST, GRADIENT
+from fastgd.kernels.products.gram import mirrored
 from fastgd.losses.loss import NAMED, Loss
 from fastgd.objective import passes
 from fastgd.objective.centring import range_error
+from fastgd.objective.curvature import Scoring
+from fastgd.objective.design import Design
 from fastgd.objective.penalty import Penalty
 
 
@@ -46,77 +46,80 @@ def assemble(blocks: np.ndarray, pairs: list[tuple[int, int]]) -> np.ndarray:
     return whole
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
 class Problem:
-    def __init__(
-        self,
-        source: Source,
-        loss: Loss,
-        penalty: Penalty,
-        outputs: int,
-        intercept: bool,
-        shift: np.ndarray | None = None,
-    ) -> None:
-        self.source, self.loss, self.penalty = source, loss, penalty
-        self.intercept, self.shift = intercept, shift
-        self.outputs, self.size = outputs, len(penalty.l1)
-        self.shape = outputs, self.size
-        self.scoring = passes.Scoring(loss, shift)
-        #: A uniform sample of the rows, if the fit has drawn one.
-        self.sample: Batch | None = None
-        #: The first rows, and a few typical ones among them.
-        self.head: tuple[Batch, np.ndarray] | None = None
-        #: A root of the squared loss's Hessian on all rows, if the fit has factored it.
-        self.root: np.ndarray | None = None
-        #: Whether to prefer the way that leaves that root, even where another is faster.
-        self.wants_root = False
-        self.effort = Effort(outputs, 0 if loss.is_squared else 24, 8 * outputs * self.size)
+    design: Design
+    loss: Loss
+    penalty: Penalty
+    outputs: int
+    #: As `Scoring.floor`.
+    floor: float = 0.0
 
-    def on(self, batch: Batch) -> "Problem":
+    @property
+    def source(self) -> Source:
+        return self.design.source
+
+    @property
+    def intercept(self) -> bool:
+        return self.design.intercept
+
+    @property
+    def size(self) -> int:
+        """The parameters of one output."""
+        return len(self.penalty.l1)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.outputs, self.size
+
+    @property
+    def coupled_outputs(self) -> int:
+        """How many outputs the Hessian has. Those of the squared loss all share one block."""
+        return 1 if self.loss.is_squared else self.outputs
+
+    @property
+    def scoring(self) -> Scoring:
+        return Scoring(self.loss, self.design.shift, self.floor)
+
+    @property
+    def effort(self) -> Effort:
+        scratch = 200 * self.outputs if self.floor else 0 if self.loss.is_squared else 24
+        return Effort(self.outputs, scratch, 8 * self.outputs * self.size)
+
+    def on(self, design: Design) -> "Problem":
         """The same J on other rows."""
-        other = copy.copy(self)
-        other.source, other.sample = Memory(batch), None
-        return other
+        return dataclasses.replace(self, design=design)
 
-    def with_columns(self, columns: np.ndarray) -> "Problem":
-        """J on a copy of only these columns, for rows in memory."""
-        batch, (l1, l2) = self.source.first(), self.penalty.strengths[:, 1 + columns]
-        source = Memory(dataclasses.replace(batch, X=as_matrix(batch.X.take_columns(columns))))
-        source.meter = self.source.meter
-        penalty = Penalty(len(columns), l1, l2, self.penalty.positive)
-        shift = None if self.shift is None else read_only(self.shift[columns])
-        return Problem(source, self.loss, penalty, self.outputs, self.intercept, shift)
+    def on_sample(self) -> "Problem":
+        sample = self.design.sample
+        return self.on(self.design.on(sample)) if sample else self
+
+    def with_floor(self, floor: float) -> "Problem":
+        return self if floor == self.floor else dataclasses.replace(self, floor=floor)
 
     def without_penalty(self, loss: Loss | None = None) -> "Problem":
         """The mean of this or another loss on the same rows."""
-        penalty = Penalty(self.size - 1)
-        return Problem(
-            self.source, loss or self.loss, penalty, self.outputs, self.intercept, self.shift
-        )
-
-    @property
-    def is_sparse(self) -> bool:
-        return self.head is not None and self.head[0].X.is_sparse
-
-    def typical_cells(self) -> np.ndarray:
-        """A few typical rows, shifted: (rows, features)."""
-        assert self.head is not None
-        return np.asarray(self.head[0].X.dense(self.head[1]) - self.shifts)
-
-    @property
-    def shifts(self) -> np.ndarray:
-        return read_only(np.zeros(self.size - 1)) if self.shift is None else self.shift
+        return dataclasses.replace(self, loss=loss or self.loss, penalty=Penalty(self.size - 1))
 
     def inner(self, given: np.ndarray) -> np.ndarray:
         """The theta for shifted columns that scores as `given` does on the columns as given."""
         theta = given.copy()
-        if self.shift is not None:
-            theta[:, 0] += np.einsum("kj,j->k", given[:, 1:], self.shift)
+        if self.design.shift is not None:
+            theta[:, 0] += np.einsum("kj,j->k", given[:, 1:], self.design.shift)
         return theta
 
+    def levelled(self, theta: np.ndarray) -> np.ndarray:
+        """For softmax, with intercepts that sum to zero, which changes no probability."""
+        if not self.loss.is_softmax:
+            return theta
+        return np.column_stack([theta[:, 0] - theta[:, 0].mean(), theta[:, 1:]])
+
     def given(self, point: Point) -> np.ndarray:
-        if point.given is not None:
-            return point.given
-        return np.asarray(compensated.unshifted(point.theta, np.zeros(self.shape), self.shifts))
+        """The point's theta for the columns as given."""
+        given = point.given
+        if given is None:
+            given = compensated.unshifted(point.theta, np.zeros(self.shape), self.design.shifts)
+        return self.levelled(given)
 
     def finish(self, theta: np.ndarray, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each output's cost, and the gradient, from sums that are laid out as a kernel's."""
@@ -148,7 +151,7 @@ class Problem:
 
     def evaluate_precisely(self, theta: np.ndarray) -> Point:
         """One pass in double-double arithmetic, for the squared loss."""
-        task = functools.partial(passes.compensated_sums, self.shifts, theta)
+        task = functools.partial(passes.compensated_sums, self.design.shifts, theta)
         high, low = self.source.reduce(task, compensated.add_pairs)
         return self.point(theta, high + low)
 
@@ -190,6 +193,10 @@ class Problem:
         between = itertools.combinations(range(self.outputs), 2) if self.loss.is_softmax else ()
         return [*((a, a) for a in range(self.outputs)), *between]
 
+    @property
+    def coupled_pairs(self) -> list[tuple[int, int]]:
+        return [(0, 0)] if self.loss.is_squared else self.pairs
+
     def hessian(
         self,
         theta: np.ndarray,
@@ -198,7 +205,7 @@ class Problem:
         dtype: Any = np.float64,
     ) -> np.ndarray:
         """The data's Hessian: (outputs, size, outputs, size), or one block if all share it."""
-        pairs = [(0, 0)] if self.loss.is_squared else self.pairs
+        pairs = self.coupled_pairs
         return assemble(self.hessian_blocks(theta, damping, pairs, columns, dtype), pairs)
 
     def hessian_product(
@@ -214,30 +221,16 @@ class Problem:
         product[:, :, 0] *= self.intercept
         return product / self.source.size.weight, inner / self.source.size.weight
 
-    def moments(self, theta: np.ndarray, damping: float, loss: Loss | None = None) -> Any:
+    def moments(self, theta: np.ndarray, damping: float) -> tuple[np.ndarray, np.ndarray]:
         """The means of each shifted column and of its square, weighted by the curvature."""
-        scoring = passes.Scoring(loss or self.loss, self.shift)
-        task = functools.partial(passes.diagonal_sums, scoring, theta, damping)
+        task = functools.partial(passes.diagonal_sums, self.scoring, theta, damping)
         sums = self.source.over_spans(
             task, Effort(2 * len(theta), 64 * len(theta), 16 * theta.size)
         )
         self.refuse_non_finite(*sums)
-        return tuple(part / self.source.size.weight for part in sums)
-
-    def retention(self, *thetas: np.ndarray) -> np.ndarray:
-        """The least share of any row's curvature that is left, from each theta to the next."""
-        if self.loss.is_squared:
-            return np.ones(len(thetas) - 1)
-        count = len(thetas) * self.outputs
-        task = functools.partial(passes.retention, self.scoring, np.array(thetas))
-        least: Any = np.minimum
-        return np.asarray(self.source.over_spans(task, Effort(count, 32 * count), least))
+        return sums[0] / self.source.size.weight, sums[1] / self.source.size.weight
 
     def plain_squares(self) -> np.ndarray:
         """The mean square of the ones and of each shifted column."""
-        return np.asarray(self.moments(np.zeros((1, self.size)), 0.0, NAMED["squared"])[1][0])
-
-    def runaway_columns(self, step: np.ndarray) -> np.ndarray:
-        """The columns without a penalty through which `step` moves the scores."""
-        moves = (np.abs(step) * np.sqrt(self.plain_squares())).max(axis=0)
-        return np.flatnonzero((moves[1:] > 1e-4 * moves.max()) & self.penalty.free)
+        plain = self.with_floor(0.0).without_penalty(NAMED["squared"])
+        return np.asarray(plain.moments(np.zeros((1, self.size)), 0.0)[1][0])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastgd.kernels import cholesky
+from fastgd.kernels.algebra import cholesky
 
 
 def inner(left: np.ndarray, right: np.ndarray) -> float:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastgd.api.model import Model
-from fastgd.data.source import Chunk
+from fastgd.data.sources.source import Chunk
 from fastgd.errors import import_extra
 from fastgd.objective.problem import Problem
 

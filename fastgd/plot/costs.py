@@ -8,7 +8,7 @@ import numpy as np
 from fastgd.api.fit import Run, fit_without_warning
 from fastgd.api.fit import fit as fit_model
 from fastgd.api.problems import Definition
-from fastgd.data.source import Chunk
+from fastgd.data.sources.source import Chunk
 from fastgd.errors import DivergenceError
 from fastgd.plot.common import axes_or_new, steps_to_draw
 from fastgd.solvers.textbook import GradientDescent, stable_limit

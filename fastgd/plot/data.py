@@ -8,7 +8,7 @@ import numpy as np
 from fastgd.api import prediction
 from fastgd.api.model import Model
 from fastgd.data.batch import Batch, make_batch
-from fastgd.data.source import Chunk
+from fastgd.data.sources.source import Chunk
 from fastgd.plot.common import MOST_POINTS, axes_or_new, literal, problem_in_memory, some_rows
 
 Expand = Callable[[np.ndarray], np.ndarray]
@@ -93,7 +93,7 @@ def _draw_response(
 ) -> None:
     def response(features: Any, offset: Any) -> np.ndarray:
         scores = model.predict_scores(features, offset=0 if offset is None else offset)
-        return prediction.means(model.loss.link, scores[:, None])
+        return prediction.means(model.loss.link_function, scores[:, None])
 
     across, fitted = inputs[:, 0], response(batch.X, batch.offset)
     if inputs.shape[1] == 1 and batch.offset is None:

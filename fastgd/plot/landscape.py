@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from fastgd.api.model import Model
-from fastgd.data.source import Chunk, Memory
-from fastgd.objective.centring import typical_rows
+from fastgd.data.sources.source import Chunk
+from fastgd.objective.gram_sums import Quadratic
 from fastgd.objective.penalty import Penalty
 from fastgd.objective.problem import Problem
-from fastgd.objective.quadratic import Quadratic
 from fastgd.plot.common import axes_or_new, problem_in_memory, pyplot, some_rows, steps_to_draw
 from fastgd.solvers import default
 
@@ -32,8 +31,7 @@ def _landscape(
     if not model.loss.is_squared:
         batch = batch.take(some_rows(batch.rows, _MAPPED_ROWS))
     penalty = Penalty(len(model.coef), l1, l2)
-    problem = Problem(Memory(batch), model.loss, penalty, 1, model.has_intercept, plain.shift)
-    problem.head = batch, typical_rows(batch)
+    problem = Problem(plain.design.on(batch), model.loss, penalty, 1)
     first = 1 - model.has_intercept
     best = problem.given(default.optimum(problem))[0, first:]
     shown = np.vstack([best, model.theta, 0 * best if model.path is None else model.path])

@@ -30,7 +30,7 @@ def _build() -> str:
     settings = [getattr(numba.config, name) for name in ("BOUNDSCHECK", "OPT", "ENABLE_AVX")]
     digest = hashlib.sha256(repr((tools, settings)).encode())
     for folder in _COMPILED_FOLDERS:
-        for source in sorted((_PACKAGE / folder).glob("*.py")):
+        for source in sorted((_PACKAGE / folder).rglob("*.py")):
             digest.update(source.read_bytes())
     return "fastgd-" + digest.hexdigest()[:16]
 

@@ -107,7 +107,7 @@ def _publish(module: str, name: str, kinds: tuple[Any, ...]) -> tuple[str, Any]:
     return symbol, compiled.signature.return_type
 
 
-def apart(kernel: Any) -> Any:
+def by_symbol(kernel: Any) -> Any:
     """`kernel`, for another to call without compiling a copy of it."""
 
     def call(_: Any, *arguments: Any) -> Any:

@@ -14,7 +14,7 @@ from fastgd.api.fit import Fitted, Run, fit_without_warning
 from fastgd.api.model import Model
 from fastgd.api.problems import Definition
 from fastgd.data.recognise import is_data_frame
-from fastgd.data.source import Chunk
+from fastgd.data.sources.source import Chunk
 
 _PLAIN_KINDS = frozenset([bool, int, float, np.float64, str, type(None)])
 _valid_parameters: set[tuple[Any, ...]] = set()

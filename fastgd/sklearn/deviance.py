@@ -8,7 +8,7 @@ from sklearn.utils.validation import column_or_1d
 
 from fastgd.api.blocks import cost
 from fastgd.losses import formulas
-from fastgd.losses.loss import NAMED, Loss, Tweedie, mean_of
+from fastgd.losses.loss import NAMED, Loss, Tweedie
 from fastgd.sklearn.base import Translation
 
 
@@ -33,7 +33,7 @@ class _Deviance(Translation):
 
     def predict(self, X: Any) -> np.ndarray:
         """The mean response: (rows,)."""
-        return mean_of(self._scores(X), self._loss().link)
+        return self._loss().link_function.inverse(self._scores(X))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """D², the share of deviance explained."""

@@ -14,7 +14,7 @@ from fastgd.api.fit import Run
 from fastgd.api.prediction import squeezed
 from fastgd.api.problems import Definition
 from fastgd.data.batch import make_batch
-from fastgd.data.source import Chunk
+from fastgd.data.sources.source import Chunk
 from fastgd.data.targets import labels_in, sorted_classes
 from fastgd.sklearn.base import Translation, total_weight
 from fastgd.solvers.driver import Step

@@ -7,7 +7,7 @@ from sklearn import linear_model
 
 from fastgd.api import direct
 from fastgd.api.fit import Fitted
-from fastgd.objective.design import design_root
+from fastgd.metrics.spectrum import design_root
 from fastgd.sklearn.base import Translation, total_weight
 
 
@@ -32,9 +32,9 @@ class LinearRegression(_Squares, linear_model.LinearRegression):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit X of (rows, features) to y of (rows,) or (rows, targets)."""
         data = self._data(X, y, sample_weight, one_target=False)
-        problem = self._solve(data, "squared", root=True).problem
+        fitted = self._solve(data, "squared", root=True)
         self._shape_like(data.y, coef_too=True)
-        self._root, self._most = design_root(problem), min(data.X.shape)
+        self._root, self._most = design_root(fitted.problem.design, fitted.root), min(data.X.shape)
         return self._narrow(data.X)
 
     @property

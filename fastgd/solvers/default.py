@@ -1,201 +1,204 @@
-"""The default solver: it picks the method that reaches the optimum soonest."""
+"""The default solver: it finds a problem's shape, and runs the stages of its plan in turn."""
 
+import dataclasses
+import itertools
 import math
 from collections.abc import Generator
+from typing import NamedTuple
 
 import numpy as np
 
-from fastgd.objective.metrics import MOST_DENSE, coupled_size
+from fastgd.metrics.metric import Metric, Proposal
+from fastgd.objective import probes
+from fastgd.objective.levels import disjoint_columns
 from fastgd.objective.problem import Point, Problem
-from fastgd.solvers import by_class, diagonal, estimates, least_squares, row_space, small
-from fastgd.solvers.driver import CONVERGED, PLAUSIBLE, STALLED, Steps, Stop, run_quietly
-from fastgd.solvers.guide import Guide, Outgrown, needs_working_set
-from fastgd.solvers.newton import MOST_PROVED, PROMISED, Tolerance, newton
-from fastgd.solvers.quasi_newton import quasi_newton
-from fastgd.solvers.start import (
-    first_point,
-    nearly_independent,
-    plain_start,
-    sample_of,
-    sample_start,
-)
+from fastgd.solvers import least_squares, row_space, small, stages
+from fastgd.solvers.descent import Situation, Verdict, descend
+from fastgd.solvers.driver import STALLED, Steps, Stop, run_quietly
+from fastgd.solvers.plan import MANY, MOST_CHEAP, MOST_ROOMY, Kind, Stage, plan
+from fastgd.solvers.proof import PROMISED, Judge, Tolerance
+from fastgd.solvers.shape import Shape
+from fastgd.solvers.start import first_point, plain_start
 
 MAX_STEPS = 10_000
-#: From this many parameters on a diagonal is tried first.
-_DIAGONAL_FIRST = 200
-#: L-BFGS is only worth a try on wide data if the alternative costs this many of its steps.
-_LEAST_BUDGET = 50
-#: It seldom takes fewer steps than this on any data.
-_FEWEST_STEPS = 20
-#: The relative gap to aim for, under each number of cells.
+#: The relative gap to aim for, under each number of cells: where steps are cheap, more digits are.
 _AIMS = ((5000, 1e-20), (50_000, 1e-16), (1e6, 1e-13), (math.inf, 1e-11))
+#: With this gap, predictions of least squares have about eight digits.
+_SQUARED_AIM = 1e-18
+#: Stages whose last step is a whole Newton step, which gives more digits for little.
+_FACTORED = (Kind.COMPILED, Kind.DENSE, Kind.WORKING_SET, Kind.ELIMINATED, Kind.ROW_SPACE)
+_PRECONDITIONED = (Kind.DIAGONAL, Kind.BLOCKS, Kind.CLASSES)
+#: The most numbers in the block between eliminated levels and the other columns: 512 MB.
+_MOST_BORDER = 1 << 26
+#: A sample's own fit gets so many steps, and is used if it costs at most this much more on all rows
+#: than the plain start does on the sample.
+_MOST_SAMPLE_STEPS, _SAMPLE_SLACK = 15, 1.02
+
+#: From so many parameters, with so many rows for each, a third of the sample gives its Hessians.
+_DEAR_SAMPLE_HESSIAN, _ROWS_TO_SPARE = 48, 30
 
 
-def _tolerance(problem: Problem, tol: float | None, sampled: bool) -> Tolerance:
-    if tol is not None:
-        return Tolerance(tol / 2, tol)
-    # Where steps are cheap, or the last of them is a whole Newton step, more digits are taken.
-    cells = problem.source.size.rows * problem.size * problem.outputs
-    aim = 0.9 * PROMISED if sampled else next(aim for most, aim in _AIMS if cells < most)
-    return Tolerance(1e-18 if problem.loss.is_squared else aim, PROMISED)
+class _Fit(NamedTuple):
+    problem: Problem
+    shape: Shape
+    #: The mask of columns to eliminate, if the shape has levels.
+    levels: np.ndarray | None
+    start: np.ndarray | None
+    tol: float | None
 
 
-def _affords(problem: Problem, numbers: int) -> bool:
-    """Whether matrices of this many numbers are small, or at least no larger than the data."""
-    cells = 0 if problem.is_sparse else problem.source.size.rows * problem.size
-    return numbers <= max(MOST_DENSE**2, min(2 * cells, (2 * MOST_DENSE) ** 2))
-
-
-def _is_underdetermined(problem: Problem) -> bool:
-    return problem.size > max(256, 1.5 * problem.source.size.rows)
-
-
-def _suits_row_space(problem: Problem) -> bool:
-    rows, penalty, squared = problem.source.size.rows, problem.penalty, problem.loss.is_squared
-    if not (penalty.smooth and problem.size > max(64, rows if squared else rows / 2)):
-        return False
-    alike = penalty.l2[1:].all() if penalty.has_l2 else squared and _is_underdetermined(problem)
-    whole = problem.head is not None and problem.head[0].rows == rows
-    return bool(alike and whole and _affords(problem, coupled_size(problem, rows) * rows))
-
-
-def _diagonal_before_row_space(problem: Problem) -> bool:
-    dear = estimates.row_space_fit(problem) > _LEAST_BUDGET * estimates.diagonal_step(problem)
-    if not (dear and problem.penalty.has_l2) or problem.is_sparse:
-        return dear and problem.penalty.has_l2
-    # If the columns differ much in scale, no diagonal suits both the rows and the penalty.
-    cells = problem.typical_cells()
-    strengths = np.sort(np.einsum("ij,ij->j", cells, cells) / problem.penalty.l2[1:]) + len(cells)
-    return bool(strengths[-len(strengths) // 10] < 1e3 * strengths[len(strengths) // 10])
-
-
-def _diagonal_first(problem: Problem) -> bool:
-    size, rows, squared = coupled_size(problem), problem.source.size.rows, problem.loss.is_squared
-    if squared and not problem.is_sparse:  # a dense Gram pass is hard to beat
-        return size > MOST_DENSE or (size > MOST_PROVED and rows > 4 * size)
-    if size > MOST_PROVED:
-        return True
-    # Of many optima, the diagonal would not find the squared loss's smallest.
-    unique = not squared or problem.penalty.l2[1:].all()
-    return bool(
-        size > _DIAGONAL_FIRST and unique and problem.source.in_memory and not problem.sample
+def shape_of(problem: Problem, has_start: bool = False, wants_root: bool = False) -> Shape:
+    """All but `has_levels`, which takes passes to find."""
+    design, penalty, X = problem.design, problem.penalty, problem.design.head.X
+    many, all_l2 = (
+        problem.size > MANY and not X.is_sparse,
+        penalty.has_l2 and bool(penalty.l2[1:].all()),
+    )
+    return Shape(
+        rows=problem.source.size.rows,
+        size=problem.size,
+        outputs=problem.outputs,
+        squared=problem.loss.is_squared,
+        softmax=problem.loss.is_softmax,
+        row_bytes=X.row_bytes,
+        sparse=X.is_sparse,
+        in_memory=problem.source.in_memory,
+        has_sample=design.sample is not None,
+        has_offset=design.head.offset is not None,
+        smooth=penalty.smooth,
+        all_l1=penalty.has_l1 and bool(penalty.l1[1:].all()),
+        all_l2=all_l2,
+        any_l2=penalty.has_l2,
+        has_start=has_start,
+        wants_root=wants_root,
+        independent=many
+        and not (problem.loss.is_squared and penalty.smooth)
+        and probes.nearly_independent(design),
+        like_sized=not (many and all_l2) or probes.like_sized(design, penalty.l2[1:]),
     )
 
 
-class _Relay:
-    """Methods in turn, each from the latest point of the one before."""
-
-    def __init__(self, problem: Problem, first: Point, tol: float | None) -> None:
-        self.problem, self.first, self.point, self.tol = problem, first, first, tol
-
-    def follow(self, steps: Steps) -> Steps:
-        while True:
-            try:
-                self.point = next(steps)
-            except StopIteration as end:
-                return end.value  # type: ignore[no-any-return]
-            yield self.point
-
-    def by_diagonal(self, nanoseconds: float, final: bool, even: bool = False) -> Steps:
-        budget = nanoseconds / estimates.diagonal_step(self.problem)
-        if budget < _FEWEST_STEPS:
-            return STALLED
-        landscape = diagonal.landscape(self.problem, self.first, self.tol, even, final)
-        return (yield from self.follow(quasi_newton(landscape, self.point, budget)))
-
-    def without_hessian(self, wide: bool) -> Generator[Point, None, Stop | None]:
-        """Why the fit has ended, or None if the Hessian of the features has to finish it.
-
-        Nearly independent columns need no more than a diagonal, so that is tried for as long as it
-        promises to be the cheaper.
-        """
-        problem, size, stop = self.problem, coupled_size(self.problem), STALLED
-        affordable, has_l2 = _affords(problem, size**2), problem.penalty.has_l2
-        # Without a penalty, wide data is fitted exactly or separated, and most directions are null.
-        singular = not (problem.loss.is_squared or has_l2) and _is_underdetermined(problem)
-        # An estimate gets its proof from the Hessian, unless that costs many times the fit.
-        final = singular or not (affordable and (size <= MOST_PROVED or wide))
-        if wide and _diagonal_before_row_space(problem):
-            even = problem.size > problem.source.size.rows and not problem.is_sparse
-            stop = yield from self.by_diagonal(estimates.row_space_fit(problem), final, even)
-        if wide and stop == STALLED:
-            intercepts, enough = plain_start(problem)[:, 0], self.tol or PROMISED
-            stop = yield from self.follow(
-                row_space.descend(problem, self.point, intercepts, enough)
-            )
-        # Of many optima, the diagonal would not find the smallest.
-        if stop == STALLED and (has_l2 or not (wide and affordable)):
-            dense = estimates.dense_fit(problem) * (20 if singular else 1)
-            stop = yield from self.by_diagonal(dense if affordable else math.inf, final)
-        if not affordable or (stop != STALLED and (final or stop != PLAUSIBLE)):
-            return stop
-        spare = problem.source.in_memory and not (problem.sample or problem.loss.is_squared)
-        if stop != STALLED and spare:
-            problem.sample = sample_of(problem, 4 * size)  # enough to prove an optimal point
+def _levels(problem: Problem, shape: Shape) -> np.ndarray | None:
+    """Where a whole Hessian would be dear, and eliminating leaves at most half of it."""
+    least = MOST_CHEAP if shape.squared or shape.has_sample else MANY
+    if not (shape.sparse and shape.smooth and shape.parameters > least):
         return None
-
-    def with_kinks(self) -> Generator[Point, None, Stop | None]:
-        """As `without_hessian`, for l1 or bounds."""
-        problem, stop, final = self.problem, STALLED, True
-        if problem.size > _DIAGONAL_FIRST and problem.source.in_memory and not problem.is_sparse:
-            slopes = problem.penalty.steepest(self.point.theta, self.point.gradient)
-            wanted = int(((slopes != 0) | (self.point.theta != 0)).sum(axis=1).max())
-            if 1 < wanted < problem.source.size.rows and nearly_independent(problem, slopes):
-                final = coupled_size(problem, wanted) > MOST_PROVED
-                stop = yield from self.by_diagonal(2 * estimates.dense_fit(problem, wanted), final)
-        if stop == STALLED and by_class.suits(problem):
-            steps, final = by_class.descend(problem, self.point, self.tol or PROMISED), True
-            stop = yield from self.follow(steps)
-        in_play = coupled_size(problem, int(self.point.theta.any(axis=0).sum()))
-        estimated = stop == PLAUSIBLE and final and in_play > MOST_PROVED
-        return stop if estimated or stop == CONVERGED else None
+    outputs = shape.coupled_outputs
+    room = min(MOST_ROOMY // outputs, _MOST_BORDER // (shape.size * outputs**2), shape.size // 2)
+    # With l2 there is a proof without it, which is the quicker beside many other columns.
+    return disjoint_columns(problem.design, min(room, MANY) if shape.all_l2 else room)
 
 
-def descend(problem: Problem, point: Point, tol: float | None) -> Steps:
-    """From `point`, which is not yielded again, to the optimum."""
-    relay, wide = _Relay(problem, point, tol), _suits_row_space(problem)
-    if problem.penalty.smooth and (wide or _diagonal_first(problem)):
-        if stop := (yield from relay.without_hessian(wide)):
+def _tolerance(fit: _Fit, kind: Kind, first_cost: float) -> Tolerance:
+    if fit.tol is not None:
+        return Tolerance(fit.tol / 2, fit.tol, first_cost)
+    cells = fit.shape.rows * fit.shape.size * fit.shape.outputs
+    aim = next(aim for most, aim in _AIMS if cells < most) if kind in _FACTORED else 0.8 * PROMISED
+    precise = fit.shape.squared and (fit.shape.smooth or kind in _FACTORED)
+    return Tolerance(_SQUARED_AIM if precise else aim, PROMISED, first_cost)
+
+
+def _rough_optimum(rows: Problem, point: Point) -> np.ndarray | None:
+    """A theta about as near a sample's optimum as that is to the true one. It needs no proof."""
+    shape, found = shape_of(rows), list[np.ndarray]()
+    gap, kinds = shape.parameters / shape.rows, [stage.kind for stage in plan(shape)]
+    if kinds[0] is Kind.COMPILED:
+        points, proposal, _ = small.newton_steps(rows, shape, point.theta, 0.0, gap, rough=True)
+        return points[-1].theta + proposal.step if points else None
+
+    def judge(at: Point, _: Metric, proposal: Proposal, __: Situation) -> Verdict:
+        if proposal.gain <= gap * abs(at.cost):
+            found.append(at.theta + proposal.step)
+        return Verdict(hand_over=bool(found))
+
+    def approach(own: Problem, kind: Kind, start: Point) -> Point:
+        method = stages.newton(Stage(kind), own, shape, Judge(own, Tolerance(gap, gap, start.cost)))
+        share = method.share
+        method = dataclasses.replace(
+            method, judge=judge, floor=0.0, aim=lambda at: gap * abs(at.cost) / share
+        )
+        return [start, *itertools.islice(descend(method, start), _MOST_SAMPLE_STEPS)][-1]
+
+    if Kind.WORKING_SET in kinds:
+        approach(rows, Kind.WORKING_SET, point)
+    elif _DEAR_SAMPLE_HESSIAN <= shape.parameters <= shape.rows / _ROWS_TO_SPARE:
+        point = approach(rows.on(rows.design.sampled(shape.rows // 3)), Kind.SAMPLE, point)
+    if not (found or Kind.WORKING_SET in kinds):
+        approach(rows, Kind.SAMPLE, point)
+    return found[0] if found else None
+
+
+def _first_point(fit: _Fit, stage: Stage) -> Point:
+    """At the start that was given, at a sample's own optimum, or at the best intercepts."""
+    problem, sample = fit.problem, fit.problem.design.sample
+    if fit.start is not None:
+        return first_point(problem, fit.start)
+    plain = plain_start(problem)
+    if sample and sample.rows == fit.shape.rows:  # a short stream, now all in memory
+        return first_point(problem, optimum(problem.on_sample()).theta)
+    if sample and not (stage.kind is Kind.DIAGONAL and fit.shape.smooth):
+        point = (rows := problem.on_sample()).evaluate(plain)
+        finite = math.isfinite(point.cost + point.gradient.sum())
+        if finite and (theta := _rough_optimum(rows, point)) is not None:
+            tried = problem.evaluate(theta)
+            if tried.cost <= point.cost * _SAMPLE_SLACK and np.isfinite(tried.gradient).all():
+                return tried
+    return first_point(problem, plain)
+
+
+def run_stage(
+    stage: Stage, fit: _Fit, point: Point | None, first_cost: float
+) -> Generator[Point, None, Stop | None]:
+    """Go on from `point`. Only a stage that yields the start itself is given none."""
+    problem, shape, tolerance = fit.problem, fit.shape, _tolerance(fit, stage.kind, first_cost)
+    if stage.kind is Kind.COMPILED and shape.squared:
+        return (yield from small.by_squares(problem))
+    if stage.kind is Kind.COMPILED:
+        theta = plain_start(problem) if fit.start is None else fit.start
+        return (yield from small.by_newton(problem, shape, theta, tolerance))
+    if stage.kind is Kind.GRAM:
+        start = None if point else np.zeros(problem.shape) if fit.start is None else fit.start
+        return (yield from least_squares.solve(problem, shape, start))
+    assert point is not None
+    judge = Judge(problem, tolerance)
+    if stage.kind is Kind.ROW_SPACE:
+        return (yield from row_space.solve(problem, point, judge))
+    if stage.kind in _PRECONDITIONED:
+        return (
+            yield from descend(stages.preconditioned(stage, problem, shape, judge, point), point)
+        )
+    if stage.sample_rows and not problem.design.sample:
+        judge.problem = problem = problem.on(problem.design.sampled(stage.sample_rows))
+    return (yield from descend(stages.newton(stage, problem, shape, judge, fit.levels), point))
+
+
+def solve(
+    problem: Problem, start: np.ndarray | None, tol: float | None, wants_root: bool = False
+) -> Steps:
+    """`start` is a theta for the shifted columns. See `Stop.root` for `wants_root`."""
+    shape = shape_of(problem, start is not None, wants_root)
+    if (levels := _levels(problem, shape)) is not None:
+        shape = dataclasses.replace(shape, has_levels=True)
+    fit, point, first_cost = _Fit(problem, shape, levels, start, tol), None, 0.0
+    for stage in plan(shape):
+        if point is None and stage.kind not in (Kind.COMPILED, Kind.GRAM):
+            yield (point := _first_point(fit, stage))
+            fit = fit._replace(shape=dataclasses.replace(shape, rows=problem.source.size.rows))
+        first_cost = first_cost or (abs(point.cost) if point else 0.0)
+        steps = run_stage(stage, fit, point, first_cost)
+        try:
+            while True:
+                yield (point := next(steps))
+                first_cost = first_cost or abs(point.cost)
+        except StopIteration as end:
+            stop: Stop | None = end.value
+        unproved = (
+            stop and stop.status == "converged" and stop.gap is None and problem.loss.is_convex
+        )
+        if stop and not (unproved and stage.needs_proof):
             return stop
-        if problem.loss.is_squared:
-            return (yield from least_squares.solve(problem, None))
-    if not problem.penalty.smooth and (stop := (yield from relay.with_kinks())):
-        return stop
-    try:
-        guide = Guide(problem, relay.point)
-        tolerance = _tolerance(problem, tol, guide.sampled)
-        return (yield from relay.follow(newton(guide, relay.point, tolerance)))
-    except Outgrown:
-        return (yield from relay.by_diagonal(math.inf, True))
+    return STALLED
 
 
 def optimum(problem: Problem) -> Point:
     return run_quietly(solve(problem, None, None), MAX_STEPS).point
-
-
-def _by_gram(problem: Problem) -> bool:
-    if not problem.loss.is_squared or _suits_row_space(problem):
-        return False
-    return not (_diagonal_first(problem) if problem.penalty.smooth else needs_working_set(problem))
-
-
-def solve(problem: Problem, start: np.ndarray | None, tol: float | None) -> Steps:
-    """`start` is a theta for the shifted columns."""
-    sample, first = problem.sample, start
-    if start is None and problem.loss.is_squared:
-        first = np.zeros(problem.shape)
-    if small.suits(problem) and (start is None or not problem.loss.is_squared):
-        theta = plain_start(problem) if first is None else first
-        if points := small.descend(problem, theta, _tolerance(problem, tol, False)):
-            yield from points
-            return CONVERGED
-    if _by_gram(problem):
-        return (yield from least_squares.solve(problem, first))
-    if start is None and sample and sample.rows == problem.source.size.rows:
-        start = optimum(problem.on(sample)).theta  # a short stream, now all in memory
-    if start is None and sample:
-        point = sample_start(problem)
-    else:
-        point = first_point(problem, plain_start(problem) if start is None else start)
-    yield point
-    return (yield from descend(problem, point, tol))

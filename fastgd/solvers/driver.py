@@ -12,16 +12,20 @@ from fastgd.objective.problem import Point
 
 
 class Stop(NamedTuple):
-    """Why a method ended. On separation, `runaway` is a step along which J falls for ever."""
+    """Why a method ended."""
 
     status: str
-    runaway: np.ndarray | None = None
-    #: Whether the gap was only estimated, where no bound is to be had.
-    estimated: bool = False
+    #: On separation, a direction along which J falls for ever.
+    ray: np.ndarray | None = None
+    #: A proved bound on the relative gap to the optimal cost, but for rounding.
+    gap: float | None = None
+    #: A root of the squared loss's Hessian on all rows, if the method has factored that.
+    root: np.ndarray | None = None
 
 
-CONVERGED, STALLED = Stop("converged"), Stop("stalled")
-PLAUSIBLE = Stop("converged", estimated=True)
+STALLED = Stop("stalled")
+#: The end of a method that has solved the normal equations, and so left only rounding.
+EXACT = Stop("converged", gap=0.0)
 #: A method yields its start and then the point after each step, and returns why it ended.
 Steps = Generator[Point, None, Stop]
 

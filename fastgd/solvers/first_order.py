@@ -9,7 +9,7 @@ import numpy as np
 
 from fastgd.objective.problem import Point, Problem
 from fastgd.solvers import default
-from fastgd.solvers.driver import CONVERGED, Diverged, Outcome, Steps, Stop, run_quietly
+from fastgd.solvers.driver import Diverged, Outcome, Stop, run_quietly
 
 
 def check_count(value: Any, name: str, least: int, optional: bool = True) -> None:
@@ -33,18 +33,13 @@ def check_positive(value: Any, name: str) -> None:
 def as_given(problem: Problem, evaluate: Callable[[np.ndarray], Point], theta: np.ndarray) -> Point:
     """J and its gradient for the columns as given, computed on the shifted ones."""
     point = evaluate(problem.inner(theta))
-    if problem.shift is not None:
-        point.gradient[:, 1:] += point.gradient[:, :1] * problem.shift
+    if problem.design.shift is not None:
+        point.gradient[:, 1:] += point.gradient[:, :1] * problem.design.shift
     return Point(point.theta, point.cost, point.gradient, theta)
 
 
 def optimum_from(problem: Problem, point: Point) -> Outcome:
-    def steps() -> Steps:
-        start = problem.evaluate(point.theta)
-        yield start
-        return (yield from default.descend(problem, start, None))
-
-    return run_quietly(steps(), default.MAX_STEPS)
+    return run_quietly(default.solve(problem, point.theta, None), default.MAX_STEPS)
 
 
 class Arrival:
@@ -67,11 +62,11 @@ class Arrival:
             self._found = self._optimum(point)
         if self._found.stop.status == "separation":
             return self._found.stop if point.cost - self._found.point.cost <= 1e-3 * fall else None
-        reached = (
-            self._found.stop.status == "converged"
-            and point.cost - self._found.point.cost <= allowed
-        )
-        return CONVERGED if reached else None
+        (status, _, proved, _), least = self._found.stop, self._found.point.cost
+        if status != "converged" or point.cost - least > allowed:
+            return None
+        rest = max(0.0, point.cost - least - (allowed - self._tol * abs(point.cost)))
+        return Stop(status, gap=None if proved is None else proved + (rest and rest / least))
 
 
 def divergence(rate: float, first: float, cost: float, limit: float | None = None) -> Diverged:

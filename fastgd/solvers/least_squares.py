@@ -4,13 +4,17 @@ from collections.abc import Generator
 
 import numpy as np
 
-from fastgd.kernels import compensated
-from fastgd.kernels.small_squares import WELL_CONDITIONED
-from fastgd.objective.metrics import DenseMetric
+from fastgd.kernels.passes import compensated
+from fastgd.kernels.solvers.small_squares import WELL_CONDITIONED
+from fastgd.metrics.dense import DenseMetric
+from fastgd.metrics.factor import TRUSTED
+from fastgd.metrics.metric import Proposal
+from fastgd.objective.gram_sums import Quadratic
 from fastgd.objective.problem import Point, Problem
-from fastgd.objective.quadratic import Quadratic
-from fastgd.solvers.driver import CONVERGED, STALLED, Steps
-from fastgd.solvers.guide import FLOAT32_WEAKEST
+from fastgd.solvers.descent import Situation
+from fastgd.solvers.driver import STALLED, Steps, Stop
+from fastgd.solvers.proof import PROMISED, Judge, Tolerance
+from fastgd.solvers.shape import Shape
 from fastgd.solvers.small import PRECISE_CELLS
 from fastgd.solvers.start import first_point
 
@@ -20,27 +24,33 @@ _PREDICTION_ERROR = 1e-8
 _FLOAT32_SIZE = 128
 
 
+def _judged(problem: Problem, point: Point, metric: DenseMetric, proposal: Proposal) -> Stop | None:
+    """Steps here go on for the coefficients' digits, which asks more than the proof does."""
+    judge = Judge(problem, Tolerance(PROMISED, PROMISED, 0.0))
+    return judge(point, metric, proposal, Situation(True, True, False, 0.0)).stop
+
+
 def _refine(problem: Problem, metric: DenseMetric, theta: np.ndarray, precise: bool) -> Steps:
     """Newton steps from gradients measured on the rows, until they stop shrinking."""
     evaluate = problem.evaluate_precisely if precise else problem.evaluate
     last_gain, digits = np.inf, 1e-26 if precise else 1e-13
     while True:
         point = evaluate(theta)
-        step, gain = metric.step(point)
+        step, gain, *_ = proposal = metric.step(point)
         rounding = metric.rounding(theta)  # (2ε)² times the squared size of theta
         done = gain * metric.factor.error**2 <= digits**2 * 5e30 * rounding
-        done &= problem.penalty.smooth or gain <= 1e-10 * point.cost  # l1's steps are less exact
+        done &= gain <= PROMISED / 10 * point.cost + rounding
         if done or not gain < last_gain / 2:
             break
         yield point
         theta, last_gain = theta + step, gain
-    if not (done or gain <= 1e-10 * point.cost + 4 * rounding):
+    if not (stop := _judged(problem, point, metric, proposal)):
         yield point
         return STALLED
     # The last step may be below theta's rounding, yet matter to an intercept far from the data.
-    given = compensated.unshifted(theta, step, problem.shifts)
+    given = compensated.unshifted(theta, step, problem.design.shifts)
     yield Point(theta + step, max(0.0, point.cost - gain), point.gradient, given)
-    return CONVERGED
+    return stop
 
 
 def _by_gram(problem: Problem, start: np.ndarray | None) -> Steps:
@@ -49,24 +59,24 @@ def _by_gram(problem: Problem, start: np.ndarray | None) -> Steps:
     if start is not None:
         yield quadratic.evaluate(start)
     metric = DenseMetric(problem, quadratic.centre, quadratic.hessian)
-    problem.root = metric.factor.root
     centre = problem.point(quadratic.centre, quadratic.sums.copy())
-    theta = metric.smallest(centre.theta + metric.step(centre)[0])
+    theta = metric.smallest(centre.theta + metric.step(centre).step)
     small = problem.source.size.rows * problem.size * problem.outputs <= PRECISE_CELLS
     if not small and metric.factor.weakest > WELL_CONDITIONED:
         point, sound = quadratic.estimate(theta)
-        if sound:
+        if sound and (stop := _judged(problem, point, metric, metric.step(point))):
             yield point
-            return CONVERGED
-    return (yield from _refine(problem, metric, theta, small or metric.factor.weakest < 1e-10))
+            return stop._replace(root=metric.factor.root)
+    stop = yield from _refine(problem, metric, theta, small or metric.factor.weakest < TRUSTED)
+    return stop._replace(root=metric.factor.root)
 
 
 def _each_output(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return np.asarray(np.einsum("kj,kj->k", left, right))
 
 
-def _by_rough_gram(problem: Problem, rows: Problem) -> Generator[Point, None, bool]:
-    """Conjugate gradients in the float32 metric of `rows`. Returns whether they arrived.
+def _by_rough_gram(problem: Problem, rows: Problem) -> Generator[Point, None, Stop | None]:
+    """Conjugate gradients in the float32 metric of `rows`. None if they do not arrive.
 
     With hundreds of features, this takes a fraction of the time of the whole Gram matrix.
     """
@@ -74,11 +84,11 @@ def _by_rough_gram(problem: Problem, rows: Problem) -> Generator[Point, None, bo
         rows.source.size.weight / problem.source.size.weight,
         Quadratic(rows, np.float32),
     )
-    if not quadratic.finite:
-        return False
-    metric = DenseMetric(rows, quadratic.centre, quadratic.hessian, probing=False)
-    if metric.factor.doubtful or metric.factor.weakest < FLOAT32_WEAKEST:
-        return False
+    if not quadratic.gram_sums.is_finite:
+        return None
+    metric = DenseMetric(rows, quadratic.centre, quadratic.hessian, rough=True)
+    if not metric.has_digits:
+        return None
     costs, slopes = rows.finish(quadratic.centre, quadratic.sums.copy())
     point = problem.evaluate(quadratic.centre - metric.solve(slopes))
     problem.refuse_non_finite(point.cost, point.gradient)
@@ -94,7 +104,7 @@ def _by_rough_gram(problem: Problem, rows: Problem) -> Generator[Point, None, bo
         enough = np.minimum(allowed / shrinking, 1e-10 * point.cost + metric.rounding(point.theta))
         if not (moving := gains > share * enough).any():
             yield Point(point.theta + step, max(0.0, point.cost - gains.sum()), point.gradient)
-            return True
+            return _judged(problem, point, metric, Proposal(step, float(gains.sum())))
         if (gains > 0.2 * last_gains)[moving].any():
             break
         direction, last_gains = step + np.nan_to_num(gains / last_gains)[:, None] * direction, gains
@@ -107,21 +117,17 @@ def _by_rough_gram(problem: Problem, rows: Problem) -> Generator[Point, None, bo
         lengths = np.nan_to_num(-_each_output(point.gradient, direction) / bends)[:, None]
         cost = max(0.0, ahead.cost - 0.5 * float((bends * (1 - lengths[:, 0]) ** 2).sum()))
         point = Point(point.theta + lengths * direction, cost, point.gradient + lengths * change)
-    return False
+    return None
 
 
-def solve(problem: Problem, start: np.ndarray | None) -> Steps:
+def solve(problem: Problem, shape: Shape, start: np.ndarray | None) -> Steps:
     """Steps to the optimum. J at `start` comes first, unless it is zero and would cost a pass."""
-    roomy = problem.size > _FLOAT32_SIZE and problem.source.size.rows > 2 * problem.size
-    dense = problem.source.in_memory and not problem.is_sparse
-    if not problem.wants_root and (problem.sample or (roomy and dense and problem.penalty.smooth)):
+    roomy = shape.size > _FLOAT32_SIZE and shape.rows > 2 * shape.size
+    dense = shape.in_memory and not shape.sparse
+    if not shape.wants_root and (shape.has_sample or (roomy and dense and shape.smooth)):
         if start is not None and start.any():
             yield first_point(problem, start)
-        if (
-            yield from _by_rough_gram(
-                problem, problem.on(problem.sample) if problem.sample else problem
-            )
-        ):
-            return CONVERGED
+        if stop := (yield from _by_rough_gram(problem, problem.on_sample())):
+            return stop
         start = None
     return (yield from _by_gram(problem, start))

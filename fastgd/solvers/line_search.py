@@ -4,9 +4,16 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
+from fastgd.metrics.metric import Proposal
+from fastgd.objective.penalty import Penalty
 from fastgd.objective.problem import Point
+from fastgd.objective.vectors import inner
 
 _MOST_TRIALS = 60
+#: How many times its own length a step may be taken.
+_LONGEST = 1e30
 
 
 class Trial(NamedTuple):
@@ -36,7 +43,7 @@ def _between(low: Trial, high: Trial, start: Trial) -> float:
     return low.length + min(share, 0.9) * width
 
 
-def search(
+def _search(
     along: Callable[[float], Trial], start: Trial, noise: float, flat: float, longest: float
 ) -> Trial | None:
     """A length, from 1 first, at which J has fallen and its slope is under `flat` of the start's.
@@ -65,3 +72,41 @@ def search(
         else:
             length = _between(low, high, start)
     return None if low is start else low
+
+
+def advance(
+    evaluate: Callable[[np.ndarray], Point],
+    penalty: Penalty | None,
+    point: Point,
+    proposal: Proposal,
+    noise: float,
+    flat: float,
+) -> Trial | None:
+    """Search along a proposal, as `_search` does. An orthant-wise one stops coefficients at zero."""
+    direction, l1 = proposal.step, penalty.l1 if penalty and penalty.has_l1 else None
+    sides = None
+    if penalty and proposal.orthant_wise:
+        sides = np.sign(np.where(point.theta == 0, direction, point.theta)) * penalty.kinked
+
+    def slope(at: Point, coming_from: np.ndarray, moving: np.ndarray) -> float:
+        if l1 is None:
+            return inner(at.gradient, moving)
+        return inner(
+            at.gradient + l1 * np.sign(np.where(at.theta == 0, coming_from, at.theta)), moving
+        )
+
+    def along(length: float) -> Trial:
+        theta, moving = point.theta + length * direction, direction
+        if sides is not None:
+            theta, moving = np.where(kept := theta * sides >= 0, theta, 0.0), direction * kept
+        reached = evaluate(theta)
+        return Trial(length, reached, slope(reached, point.theta, moving))
+
+    first = slope(point, direction, direction)
+    if first > proposal.gain:  # a row that the metric has left out is in the way
+        return None
+    # A proximal step ends on the kinks that it has found, and has no reason to go past them.
+    longest = _LONGEST if penalty is None or penalty.smooth or proposal.orthant_wise else 1.0
+    return _search(
+        along, Trial(0.0, point, min(first, -1e-3 * proposal.gain)), noise, flat, longest
+    )

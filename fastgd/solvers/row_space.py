@@ -1,77 +1,80 @@
 """Newton's method with one unknown for each row, whose steps cost rows³ and no pass."""
 
-import math
+import contextlib
+from collections.abc import Generator
 
 import numpy as np
 
-from fastgd.kernels.newton import KEPT
+from fastgd.metrics.metric import GivenMetric, Metric, Proposal
+from fastgd.metrics.row_space import RowSpace, Singular
 from fastgd.objective.problem import Point, Problem
-from fastgd.objective.row_space import RowSpace, Singular
-from fastgd.objective.vectors import inner
-from fastgd.solvers.driver import CONVERGED, STALLED, Steps
-from fastgd.solvers.guide import LEAST_DAMPING, next_damping
-from fastgd.solvers.line_search import Trial, search
+from fastgd.solvers.descent import LEAST_DAMPING, Method, Situation, Verdict, descend
+from fastgd.solvers.driver import Stop, run_quietly
+from fastgd.solvers.proof import Judge
+from fastgd.solvers.start import plain_start
 
 _MOST_STEPS, _MOST_LIFTS = 200, 4
-#: The relative gap to aim for, which leaves the coefficients about seven digits.
-_AIM = 1e-15
+#: The relative gain to go down to, which leaves the coefficients about seven digits; and the one
+#: that is only rounding if it no longer halves.
+_AIM, _FLOOR = 1e-15, 1e-11
+_FIRST_DAMPING, _REUSE = 1e-2, 0.05
 
 
-def _advance(space: RowSpace, point: Point, step: np.ndarray, gain: float) -> Trial | None:
-    def along(length: float) -> Trial:
-        reached = space.evaluate(point.theta + length * step)
-        return Trial(length, reached, inner(reached.gradient, step))
+def _settled(space: RowSpace, state: Point, damping: float) -> Point:
+    """Step until only rounding is left to gain. That is no proof, since K has its own rounding."""
 
-    # A trial costs next to nothing here, so the search is close.
-    return search(along, Trial(0.0, point, -2 * gain), 1e-12 * abs(point.cost), 0.1, 1e6)
+    def measure(point: Point, damping: float, _: float) -> Metric:
+        space.measure(point.theta, damping)
+        return space
 
-
-def _settle(space: RowSpace, point: Point, damping: float) -> Point:
-    """Step until only rounding is left to gain."""
-    last_gain = math.inf
-    for _ in range(_MOST_STEPS):
-        change = (curvature := space.curvature(point.theta, damping)) / space.metric
-        if not (change.min() > 0.9 and change.max() < 1.1):
-            space.factor(curvature)
-        step, gain = space.step(point)
-        small = (
-            gain <= _AIM * abs(point.cost) + space.rounding(point.theta)
-            or last_gain / 2 < gain < 1e-11 * point.cost
+    def judge(point: Point, metric: Metric, proposal: Proposal, situation: Situation) -> Verdict:
+        limit = (_FLOOR if situation.stuck else _AIM) * abs(point.cost) + space.rounding(
+            point.theta
         )
-        if not small and (trial := _advance(space, point, step, gain)):
-            point, last_gain, damping = trial.point, gain, next_damping(damping, trial.length)
-        elif damping > LEAST_DAMPING:
-            damping = LEAST_DAMPING
-        else:
-            break
-    return point
+        if proposal.gain > limit:
+            return Verdict()
+        return Verdict(floor=0.0) if metric.damping > LEAST_DAMPING else Verdict(hand_over=True)
+
+    def steps() -> Generator[Point, None, Stop]:
+        yield state
+        return (yield from descend(method, state)) or Stop("steps")
+
+    method = Method(
+        space.evaluate,
+        measure,
+        judge,
+        lambda point: _AIM * abs(point.cost),
+        reuse=np.inf if space.problem.loss.is_squared else _REUSE,
+        memory=0,
+        damping=damping,
+        is_quadratic=space.problem.loss.is_squared,
+    )
+    return run_quietly(steps(), _MOST_STEPS).point
 
 
-def _arrived(space: RowSpace, point: Point, enough: float) -> bool:
-    if not space.penalised:  # its steps are damped, so only an exact fit is proof
-        return point.cost <= 1e4 * space.rounding(point.theta)
-    allowed = enough / 100 * abs(point.cost) + space.rounding(point.theta)
-    step, gain = space.step(point)
-    states = point.theta, point.theta + step
-    kept = min((space.curvature(state, LEAST_DAMPING) / space.metric).min() for state in states)
-    return bool(kept >= KEPT and abs(gain) <= allowed)
-
-
-def descend(problem: Problem, start: Point, intercepts: np.ndarray, enough: float) -> Steps:
-    """Yields one point, if it is better than `start`. It is within `enough` unless it stalls."""
-    space, theta, stop = RowSpace(problem), None, STALLED
-    point = space.evaluate(space.start(intercepts))
-    damping = LEAST_DAMPING if problem.loss.is_squared else 1e-2
-    try:
+def solve(problem: Problem, start: Point, judge: Judge) -> Generator[Point, None, Stop | None]:
+    """Yields one point, if it is better than `start`."""
+    space, reached, verdict = RowSpace(problem), start, Verdict()
+    state = space.evaluate(space.start(plain_start(problem)[:, 0]))
+    damping = LEAST_DAMPING if problem.loss.is_squared else _FIRST_DAMPING
+    with contextlib.suppress(Singular):
         for _ in range(_MOST_LIFTS):
             # Rounding in the inner products is found and mended through the true scores.
-            theta, state = space.lift(_settle(space, point, damping).theta)
-            point, damping = space.evaluate(state), LEAST_DAMPING
-            if _arrived(space, point, enough):
-                stop = CONVERGED
+            theta = space.theta_of(amounts := _settled(space, state, damping).theta)
+            state, damping = space.evaluate(space.with_true_scores(amounts, theta)), LEAST_DAMPING
+            reached, weight = problem.evaluate(theta), problem.source.size.weight
+            space.measure(state.theta, damping)
+            step, gain, *_ = space.step(state)
+            metric = GivenMetric(problem, theta, damping, space.rounding(state.theta) / weight)
+            if not space.penalised:  # its steps are damped, so only an exact fit is a proof
+                gain, metric.least_gap = state.cost, 1e4 * metric.least_gap
+            own = np.zeros(theta.shape) if problem.loss.is_squared else space.theta_of(step)
+            verdict = judge(
+                reached, metric, Proposal(own, gain / weight), Situation(True, True, False, 0.0)
+            )
+            if verdict.stop:
                 break
-    except Singular:
-        pass
-    if theta is not None and (reached := problem.evaluate(theta)).cost <= start.cost:
-        yield reached
-    return stop
+    if not (verdict.stop or reached.cost < start.cost):
+        return None
+    yield reached
+    return verdict.stop

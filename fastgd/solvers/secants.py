@@ -4,7 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastgd.kernels.directions import rewind, unwind
+from fastgd.kernels.algebra.directions import rewind, unwind
+from fastgd.metrics.metric import Metric, Proposal
+from fastgd.objective.penalty import Penalty
 from fastgd.objective.problem import Point
 from fastgd.objective.vectors import inner
 
@@ -29,7 +31,7 @@ class Secants:
         self._curvatures[at] = inner(step, change)  # a pair without any is passed over
         self._added += 1
 
-    def direction(
+    def _direction(
         self,
         gradient: np.ndarray,
         solve: Callable[[np.ndarray], np.ndarray],
@@ -53,3 +55,23 @@ class Secants:
             direction *= curvatures[newest] / max(inner(change, solve(change)), 1e-300)
         rewind(*ring, direction.reshape(-1), shares)
         return direction
+
+    def proposal(
+        self, point: Point, metric: Metric, penalty: Penalty | None, rescale: bool
+    ) -> Proposal:
+        """With kinks it is orthant-wise: a coefficient leaves zero only to the side that its slope says."""
+        if penalty is None or penalty.smooth:
+            step = self._direction(point.gradient, metric.solve, rescale)
+            return Proposal(step, -0.5 * inner(step, point.gradient))
+        steepest = penalty.steepest(point.theta, point.gradient)
+        at_kink = penalty.kinked & (point.theta == 0)
+        free = ~at_kink | (steepest != 0)
+        for _ in range(2):
+            step = self._direction(
+                steepest * free, lambda rest: metric.solve(rest, free), rescale, free
+            )
+            if not (wrong := at_kink & (step * steepest > 0)).any():
+                break
+            np.logical_and(free, ~wrong, out=free)
+        step[wrong] = 0.0
+        return Proposal(step, -0.5 * inner(step, steepest), orthant_wise=True)

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from fastgd.data.batch import Batch, Effort
-from fastgd.kernels.epoch import Rule, run_batches
+from fastgd.kernels.passes.epoch import Rule, run_batches
 from fastgd.losses.workspace import BLOCK
-from fastgd.objective.metrics import DiagonalMetric, coupled_size
-from fastgd.objective.passes import Scoring
+from fastgd.metrics.dense import DenseMetric
+from fastgd.metrics.diagonal import DiagonalMetric
+from fastgd.objective.curvature import Scoring
 from fastgd.objective.problem import Point, Problem
 from fastgd.solvers.driver import STALLED, Steps, Stop
 from fastgd.solvers.first_order import (
@@ -24,7 +25,7 @@ from fastgd.solvers.first_order import (
     divergence,
     optimum_from,
 )
-from fastgd.solvers.guide import Guide
+from fastgd.solvers.stages import FLOAT32_SIZE
 from fastgd.solvers.start import first_point, plain_start
 
 _EMPTY = np.empty((0, 0))
@@ -80,11 +81,17 @@ def _plain_rule(problem: Problem, rate: float) -> Rule:
 def _scaled_rule(problem: Problem, point: Point) -> Rule:
     """A rule that steps in the metric of J's curvature at `point`."""
     rule = _plain_rule(problem, 1.0)
-    if problem.penalty.smooth and coupled_size(problem) <= _MOST_DENSE:
-        guide = Guide(problem, point, damping=_DAMPING)
-        if guide.incomplete(point):
-            guide.distrust(point)
-        return rule._replace(inverse=guide.metric.inverse())
+    if problem.penalty.smooth and problem.size * problem.coupled_outputs <= _MOST_DENSE:
+        rows = problem.on_sample()
+        rough = (
+            rows is not problem
+            and problem.size >= FLOAT32_SIZE
+            and not problem.design.head.X.is_sparse
+        )
+        dense = DenseMetric.measured(rows, point.theta, _DAMPING, rough=rough)
+        if rows is not problem and dense.overlooks(point):
+            dense = DenseMetric.measured(problem, point.theta, _DAMPING)
+        return rule._replace(inverse=dense.inverse())
     metric = DiagonalMetric(problem, point.theta, _DAMPING)
     scales, centres = (
         np.broadcast_to(v, problem.shape).copy() for v in (metric.scales, metric.centres)
@@ -123,11 +130,12 @@ class SGD:
     def _batch_size(self, problem: Problem) -> int:
         if self.batch_size:
             return int(min(self.batch_size, problem.source.size.rows))
-        assert problem.head is not None
         # An update touches every parameter, which the batch's own work should outweigh.
-        size = coupled_size(problem)
+        size = problem.size * problem.coupled_outputs
         update = (
-            size if size <= _MOST_DENSE else 16 * problem.size / max(8, problem.head[0].X.row_bytes)
+            size
+            if size <= _MOST_DENSE
+            else 16 * problem.size / max(8, problem.design.head.X.row_bytes)
         )
         return min(256 * math.ceil(update / 256), problem.source.size.rows)
 
@@ -172,7 +180,7 @@ class SGD:
                 rule = rule._replace(anchor=point.theta, anchor_gradient=known)
             for _ in range(12):
                 theta = self._epoch(
-                    problem, problem.shift, rule._replace(rate=rate), point.theta, index
+                    problem, problem.design.shift, rule._replace(rate=rate), point.theta, index
                 )
                 reached = problem.evaluate(theta)
                 if (fall := point.cost - reached.cost) >= -1e-13 * abs(point.cost):

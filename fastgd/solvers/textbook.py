@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fastgd.objective.gram_sums import Quadratic
 from fastgd.objective.problem import Point, Problem
-from fastgd.objective.quadratic import Quadratic
 from fastgd.objective.vectors import inner
 from fastgd.solvers.driver import STALLED, Outcome, Steps, Stop
 from fastgd.solvers.first_order import (
@@ -30,7 +30,7 @@ def stable_limit(problem: Problem) -> float | None:
     if not problem.loss.is_squared or problem.size > _MOST_FOR_GRAM:
         return None
     hessian = problem.hessian(np.zeros(problem.shape), 0.0)[0, :, 0]
-    shift = np.append(0.0, problem.shifts)
+    shift = np.append(0.0, problem.design.shifts)
     hessian += np.outer(shift, hessian[0])
     hessian += np.outer(hessian[:, 0], shift) + np.diag(problem.penalty.l2)
     return 2 / float(np.linalg.eigvalsh(hessian)[-1])

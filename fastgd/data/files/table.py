@@ -20,8 +20,8 @@ from fastgd.data.files.spool import Spool
 from fastgd.data.frames.arrow import ArrowFrame, pandas_notes
 from fastgd.data.frames.frame import Frame, Stacked
 from fastgd.data.frames.names import Names, common_spellings, loose, refuse_duplicates
-from fastgd.data.source import Chunk, Memory, Source
-from fastgd.data.stream import Stream
+from fastgd.data.sources.source import Chunk, Memory, Source
+from fastgd.data.sources.stream import Stream
 from fastgd.data.tables.levels import values_of_texts
 from fastgd.errors import listing
 

@@ -11,8 +11,8 @@ import numpy as np
 from fastgd.data.arrays import as_array
 from fastgd.data.batch import Batch, make_batch
 from fastgd.data.frames.frame import Coded, Frame, Kind, Numbers
-from fastgd.data.matrix import DenseMatrix, Matrix
-from fastgd.data.source import Chunk
+from fastgd.data.matrices.matrix import DenseMatrix, Matrix
+from fastgd.data.sources.source import Chunk
 from fastgd.data.tables import text
 from fastgd.data.tables.levels import MISSING, TRUTH, UNKNOWN, Levels, is_missing, level_name
 from fastgd.data.tables.matrix import Codes, TableMatrix, missing_cell, named_cell

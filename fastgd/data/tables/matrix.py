@@ -7,8 +7,8 @@ import numpy as np
 
 from fastgd.data.arrays import describe
 from fastgd.data.frames.frame import Numbers
-from fastgd.data.matrix import KERNEL_DTYPES, Matrix, Selection, gathered
-from fastgd.data.sparse import SparseMatrix
+from fastgd.data.matrices.matrix import KERNEL_DTYPES, Matrix, Selection, gathered
+from fastgd.data.matrices.sparse import SparseMatrix
 from fastgd.errors import BadRow
 from fastgd.kernels.storage import Columns, Sparse, Storage, held_addresses, read_only
 

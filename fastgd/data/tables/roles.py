@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from fastgd.data.frames.frame import Frame, Kind, Kinds
 from fastgd.data.frames.names import Names, refuse_duplicates
-from fastgd.data.source import Chunk, Source
+from fastgd.data.sources.source import Chunk, Source
 from fastgd.data.tables import text
 from fastgd.data.tables.encoding import counted_rows
 from fastgd.data.tables.levels import Levels, level_name, names_of_texts, sorted_levels

@@ -1,0 +1,1 @@
+"""Matrices in memory, as kernels read them, and how their rows are shared out."""

@@ -1,0 +1,1 @@
+"""Sources of rows. Each offers the same few operations, and never knows which solver asks."""

@@ -1,0 +1,1 @@
+"""Arithmetic on features-sized matrices and vectors: factors, and the recursions of L-BFGS."""

@@ -1,0 +1,1 @@
+"""Loops over rows: the fused cost and gradient, and other looks at the data."""

@@ -1,0 +1,1 @@
+"""Products of a matrix with vectors, with matrices and with itself."""

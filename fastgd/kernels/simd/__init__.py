@@ -1,0 +1,1 @@
+"""Vector registers, and moving values between them and memory."""

@@ -1,0 +1,1 @@
+"""Whole minimisations, where Python would take longer than the arithmetic."""

@@ -1,0 +1,105 @@
+"""What descent and its proof ask of a metric."""
+
+import abc
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastgd.objective.problem import Point, Problem
+from fastgd.objective.vectors import inner
+
+EPSILON = float(np.finfo(float).eps)
+#: The most parameters whose Hessian is held whole: it takes 512 MB.
+MOST_DENSE = 8192
+
+
+class Proposal(NamedTuple):
+    """A step, and the fall in J that the metric's quadratic model expects of it."""
+
+    step: np.ndarray
+    gain: float
+    #: Whether it takes no account of kinks, so that coefficients have to be stopped at zero.
+    orthant_wise: bool = False
+    #: Whether an iterative solver reached its goal.
+    solved: bool = True
+
+
+class NullSpace(NamedTuple):
+    """Directions without curvature, for a flat theta."""
+
+    #: Some as rows of a matrix, and how much of each the point has.
+    directions: np.ndarray
+    amounts: np.ndarray
+    #: The entries that have no curvature on their own, and their values at the point.
+    flat: np.ndarray
+    flat_amounts: np.ndarray
+
+
+class Metric(abc.ABC):
+    """Measured on the rows of `problem`, at `theta`, with `damping`."""
+
+    problem: Problem
+    theta: np.ndarray
+    damping: float
+    #: The Hessian's diagonal, in theta's shape or as one row for all outputs.
+    diagonal: np.ndarray
+    #: Which of an output's entries a step solves the quadratic model for, but for rounding.
+    exact: Any = False
+    #: Whether it moves only some coefficients, so that it has to be measured again for others.
+    is_partial = False
+    #: For how many steps it serves, if its steps' progress cannot tell.
+    life: float = math.inf
+
+    @abc.abstractmethod
+    def solve(self, gradient: np.ndarray, free: np.ndarray | None = None) -> np.ndarray:
+        """The inverse times `gradient`. Entries that are not `free` stay zero."""
+
+    def step(self, point: Point) -> Proposal:
+        step = -self.solve(point.gradient)
+        return Proposal(step, -0.5 * inner(step, point.gradient))
+
+    def overlooks(self, point: Point) -> bool:
+        """Whether J can fall along a direction that the metric does not have."""
+        return False
+
+    def rounding(self, theta: np.ndarray) -> float:
+        """The gap in J that rounding theta and the scores may leave."""
+        least = 0.0 if self.problem.loss.link_function.in_units_of_y else self.diagonal[:, 0].max()
+        return (2 * EPSILON) ** 2 * float(inner(theta * theta, self.diagonal + 0 * theta) + least)
+
+    @property
+    def may_hide_rows(self) -> bool:
+        """Whether some direction has so little curvature that its step would be only rounding."""
+        return True
+
+    def null_space(self, theta: np.ndarray) -> NullSpace | None:
+        """None if this kind of metric cannot tell."""
+        return None
+
+    def smallest(self, theta: np.ndarray) -> np.ndarray:
+        """Of all thetas with the same scores, the one with the smallest coefficients."""
+        return theta
+
+
+class GivenMetric(Metric):
+    """Stands for one that gave an exact step elsewhere, such as in a kernel, for that step's proof."""
+
+    exact = True
+
+    def __init__(
+        self,
+        problem: Problem,
+        theta: np.ndarray,
+        damping: float,
+        least_gap: float,
+        diagonal: np.ndarray | None = None,
+    ) -> None:
+        self.problem, self.theta, self.damping, self.least_gap = problem, theta, damping, least_gap
+        self.diagonal = np.zeros(theta.shape) if diagonal is None else diagonal
+
+    def solve(self, gradient: np.ndarray, free: np.ndarray | None = None) -> np.ndarray:
+        raise TypeError("this metric has given its only step")
+
+    def rounding(self, theta: np.ndarray) -> float:
+        return self.least_gap + super().rounding(theta)

@@ -1,0 +1,126 @@
+"""Each row's loss, slope and curvature on one span of rows, for passes that need them all."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastgd.data.batch import Span
+from fastgd.kernels.passes.row_terms import row_terms
+from fastgd.kernels.products import vector_products
+from fastgd.kernels.storage import NOTHING, Storage, read_only
+from fastgd.losses.loss import Loss
+
+#: At the first score an exponential tail still has a slope, and at the second it has underflowed.
+_FAR, _LIMIT = 30.0, 1e6
+
+
+class Scoring(NamedTuple):
+    """How rows get their scores and losses."""
+
+    loss: Loss
+    shift: np.ndarray | None
+    #: A score on an endless tail whose loss is under this is spent: it counts as at its limit.
+    floor: float = 0.0
+
+
+def scores(X: Storage, shift: Any, theta: np.ndarray, offset: np.ndarray = NOTHING) -> np.ndarray:
+    """(outputs, rows)"""
+    out = np.empty((len(theta), X.rows))
+    vector_products.scores(X, shift, theta, offset, out.ravel(), False)
+    return out
+
+
+def column_sums(X: Storage, shift: Any, factors: np.ndarray, squared: Any = None) -> np.ndarray:
+    """factors @ [1 | X - shift]"""
+    sums = vector_products.column_sums(X, shift, squared, read_only(np.ascontiguousarray(factors)))
+    return np.column_stack([factors.sum(axis=1), sums])
+
+
+class Curvature:
+    """The weighted second derivatives of a span's losses in their scores: (outputs, rows).
+
+    Where a loss is nearly straight, a Newton step would be endless. So `diagonal` is damped, while
+    `own` is the loss's own.
+    """
+
+    def __init__(self, scoring: Scoring, z: np.ndarray, damping: float, span: Span) -> None:
+        loss = scoring.loss
+        if scoring.floor:
+            tails = Tails(loss, z, span)
+            z = np.where(tails.losses <= scoring.floor, z + _LIMIT * tails.sides, z)
+        terms = row_terms(
+            span.y, span.weights, read_only(z), loss.compiled(), damping, loss.is_softmax
+        )
+        self.slopes, self.own, self.diagonal, chances, self.values = terms
+        self.scores, self.chances = z, chances if loss.is_softmax else None
+        self.weights: Any = span.weights if span.weights.size else 1.0
+        self.damping = damping
+
+    @functools.cached_property
+    def _pulls(self) -> np.ndarray:
+        """For softmax, damping adds the outer product of these: along each row's own slopes."""
+        values = self.values[0]
+        return np.asarray(
+            self.slopes * np.sqrt(self.damping / 2) / np.sqrt(np.where(values > 0, values, np.inf))
+        )
+
+    @classmethod
+    def at(cls, scoring: Scoring, theta: np.ndarray, damping: float, span: Span) -> "Curvature":
+        if theta[:, 1:].any():
+            z = scores(span.X, scoring.shift, theta, span.offset)
+        else:  # as at the start of a fit, where X need not be read
+            z = theta[:, :1] + (span.offset if span.offset.size else np.zeros(span.X.rows))
+        return cls(scoring, z, damping, span)
+
+    def between(self, a: int, b: int) -> np.ndarray:
+        if a == b:
+            return read_only(self.diagonal[a])
+        assert self.chances is not None
+        return read_only(
+            self._pulls[a] * self._pulls[b] - self.weights * self.chances[a] * self.chances[b]
+        )
+
+    def times(self, change: np.ndarray) -> np.ndarray:
+        """The change of the slopes for a `change` of the scores, (cases, outputs, rows)."""
+        if self.chances is None:
+            return self.diagonal * change
+        # Measured from the likeliest class, so that nothing cancels when that is near certain.
+        moves = change - np.take_along_axis(change, self.chances.argmax(axis=0)[None, None], 1)
+        moves -= (self.chances * moves).sum(axis=1, keepdims=True)
+        pulled = self._pulls * (self._pulls * moves).sum(axis=1, keepdims=True)
+        return np.asarray(self.weights * self.chances * moves + pulled)
+
+
+class Tails:
+    """The scores whose loss falls for ever to one side, as that of a count of 0 does.
+
+    Attributes, each (outputs, rows):
+        sides: That side, 1 or -1; and 0 if the loss has a minimum or the row no weight.
+        losses: What such a score can still gain, without its weight; and infinity for the others.
+        rates: By how much the logarithm of that falls for each unit of the score.
+    """
+
+    sides: np.ndarray
+    losses: np.ndarray
+
+    def __init__(self, loss: Loss, z: np.ndarray, span: Span) -> None:
+        def unweighted(at: Any) -> Curvature:
+            whole = np.array(np.broadcast_to(at, z.shape), order="C")
+            return Curvature(Scoring(loss, None), whole, 0.0, span._replace(weights=NOTHING))
+
+        now = unweighted(z)
+        if now.chances is not None:  # every class but the row's own
+            self.sides = -1.0 * (span.y != np.arange(len(z))[:, None])
+            left, self.rates = now.chances, np.ones(z.shape)
+        else:
+            self.sides, left = np.zeros(z.shape), now.values
+            for side in (-1.0, 1.0):
+                falling = side * unweighted(side * _FAR).slopes < 0
+                beyond = side * (_LIMIT + 2 * np.abs(span.y))
+                self.sides[falling & (side * unweighted(beyond).slopes <= 0)] = side
+            left = left - unweighted(_LIMIT * self.sides).values
+            self.rates = np.abs(now.slopes) / left
+        if span.weights.size:
+            self.sides *= span.weights > 0
+        self.losses = np.where(self.sides != 0, left, np.inf)
