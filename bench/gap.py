@@ -55,7 +55,10 @@ def _factored_decrement(rows, slope, l2, free):
         parts = [A if len(own) == len(free) else A[:, own] for own in entries]
         for a, b in itertools.combinations_with_replacement(range(len(parts)), 2):
             if a == b or rows.softmax:
-                between = bends[:, [a]] * ((a == b) - rows.softmax * bends[:, [b]])
+                others = (
+                    np.delete(bends, a, 1).sum(axis=1, keepdims=True) if a == b else -bends[:, [b]]
+                )
+                between = bends[:, [a]] * (others if rows.softmax else 1.0)
                 block = (parts[a] * (w * between)).T @ parts[b]
                 H[starts[a] : starts[a + 1], starts[b] : starts[b + 1]] += block
     unit = np.sqrt(np.where(H.diagonal() > 0, H.diagonal(), 1.0))

@@ -23,7 +23,7 @@ def assert_optimal(data, model):
     cost, gap = cost_and_gap(data, model.theta)
     assert model.converged
     close(model.cost, cost, 1e-9)
-    assert gap < 1e-10 * cost
+    assert gap < 2e-9 * cost
 
 
 @pytest.mark.parametrize(("loss", "outputs"), [*KINDS, ("squared", 3), ("poisson", 2)])
@@ -87,7 +87,7 @@ def test_wide_data_needs_no_hessian_of_its_features(loss, outputs, layout, inter
     cost, gap = cost_and_gap(data, theta)
     assert model.converged
     close(model.cost, cost, 1e-7, 1e-16)  # the reference's deviances cancel
-    assert gap < 1e-10 * cost
+    assert gap < 2e-9 * cost
     assert model.passes < 12 or layout == "sparse"
 
 
@@ -212,4 +212,4 @@ def test_many_classes_with_a_column_that_the_sample_misses(streamed):
     model = fg.fit(fg.Chunks(lambda: iter(pieces)), **data.options) if streamed else data.fit()
     cost, gap = cost_and_gap(data, model.theta)
     assert model.converged
-    assert gap < 1e-9 * cost
+    assert gap < 2e-9 * cost

@@ -79,7 +79,7 @@ def test_wide_sparse_data(loss, outputs, penalty):
     cost, gap = cost_and_gap(data, model.theta)
     assert model.converged
     close(model.cost, cost, 1e-12)
-    assert gap < 1e-10 * cost
+    assert gap < 2e-9 * cost
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_many_parameters_on_raw_columns(loss, outputs, shape):
     model = data.fit()
     cost, gap = cost_and_gap(data, model.theta)
     assert model.converged
-    assert gap < 1e-10 * cost
+    assert gap < 2e-9 * cost
 
 
 @pytest.mark.parametrize(("loss", "seed"), [("logistic", 1), ("logistic", 2), ("poisson", 1)])

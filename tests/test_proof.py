@@ -84,7 +84,7 @@ def test_a_level_with_only_zeros_is_named(loss, levels, empty):
         model = fg.fit(table, "y", loss)
     rest = table[table.g != empty]
     assert (model.status, model.gap) == ("separation", None)
-    close(model.predict_scores(rest), fg.fit(rest, "y", loss).predict_scores(rest), 0, 1e-4)
+    close(model.predict_scores(rest), fg.fit(rest, "y", loss).predict_scores(rest), 0, 1e-5)
 
 
 def test_many_classes_beside_many_levels():
@@ -303,9 +303,9 @@ def test_the_small_judge_catches_missed_separation_and_a_wrong_neighbour(monkeyp
 
 
 def test_the_judges_catch_a_gap_that_is_no_bound():
-    data, levels = problem("logistic"), wide.Levels(1)
+    data, levels = problem("logistic", columns="independent"), wide.Levels(1)
     early = dataclasses.replace(data.fit(), gap=0.0)
-    early = dataclasses.replace(early, theta=early.theta * (1 + 1e-5))
+    early = dataclasses.replace(early, theta=early.theta + 3e-5 * (np.arange(5) == 1))
     early = dataclasses.replace(early, cost=early.score(data.X, data.y, metric="loss"))
     assert "proves a gap" in reference.fault(data, early)
     with pytest.warns() if levels.separated.any() else np.errstate():

@@ -107,7 +107,7 @@ class DenseMetric(FactoredMetric):
             parts[:, self.reference, 1:] = -parts[:, :, 1:].sum(axis=1)
             errors[self.reference] = errors.sum(axis=0)
             shared = np.tile(np.diag(np.sqrt(self.l2 / outputs))[self.l2 > 0], outputs)
-            root = np.vstack([parts.reshape(len(root), -1), shared])
+            root = np.vstack([parts.reshape(root.shape), shared])
             residuals = np.hstack([residuals, self._flat(point.theta) @ shared.T])
         return np.array(root.T, order="C"), errors.ravel(), np.array(residuals, order="C")
 

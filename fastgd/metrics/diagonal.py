@@ -11,6 +11,8 @@ from fastgd.objective.problem import Problem
 _LEAST_SHARE = 1e-12
 #: A block's diagonal is raised by this share, so that no direction is left out.
 _RIDGE = 1e-9
+#: The least share of the rows' mean curvature that a column's rows count as having.
+_LEAST_OF_MEAN = 0.1
 
 
 class Preconditioner(Metric):
@@ -35,16 +37,31 @@ class DiagonalMetric(Preconditioner):
 
     If `even`, the columns' curvatures are in proportion to their l2. Steps are then combinations of
     the rows, as the optimum is. Any other part of a step, only the weak penalty could undo.
+
+    A column whose rows have all run far out would take endless steps. Given the `spreads` of an
+    earlier metric, no column's curvature fades much faster than the mean of all rows'.
     """
 
     def __init__(
-        self, problem: Problem, theta: np.ndarray, damping: float, even: bool = False
+        self,
+        problem: Problem,
+        theta: np.ndarray,
+        damping: float,
+        even: bool = False,
+        spreads: np.ndarray | None = None,
     ) -> None:
         self.problem, self.theta, self.damping, l2 = problem, theta, damping, problem.penalty.l2
         means, squares = self._moments()
         self._set_centres(means)
         self.diagonal = squares + l2
         curvature = np.maximum(squares - self.centres * means, _LEAST_SHARE * squares) + l2
+        #: Each column's variance among the rows that have curvature, or 0 if it cannot run far out.
+        free = np.append(False, problem.penalty.free) & problem.loss.family.may_separate
+        self.spreads = np.divide(
+            curvature, means[:, :1], where=free & (means[:, :1] > 0), out=0 * means
+        )
+        if spreads is not None:
+            curvature = np.maximum(curvature, _LEAST_OF_MEAN * means[:, :1] * spreads)
         if even:
             curvature[:, 1:] = (curvature[:, 1:] / l2[1:]).mean() * l2[1:]
         curvature[:, 0] *= problem.intercept

@@ -19,24 +19,34 @@ _NULL_ROUNDING = 1e-9
 
 
 class IterativeMetric(Metric):
-    """The preconditioner is a diagonal, but exact for the `dense` columns, which can be collinear.
+    """The preconditioner is a diagonal, but exact for dense columns, which can be collinear.
 
+    `columns` holds their places, and all columns' spreads as `DiagonalMetric` takes them.
     A step that gains under the relative gap `aim` is solved closely enough to prove it.
     """
 
     def __init__(
-        self, problem: Problem, theta: np.ndarray, damping: float, dense: np.ndarray, aim: float
+        self,
+        problem: Problem,
+        theta: np.ndarray,
+        damping: float,
+        columns: tuple[np.ndarray, np.ndarray | None],
+        aim: float,
     ) -> None:
         self.problem, self.theta, self.damping, self._aim = problem, theta, damping, aim
-        self._columns = DiagonalMetric(problem, theta, damping)
+        dense, spreads = columns
+        self._columns = DiagonalMetric(problem, theta, damping, spreads=spreads)
         self.diagonal, self._block = self._columns.diagonal, None
         if len(dense) and problem.penalty.smooth:
             self._block = DenseMetric.measured(problem, theta, damping, dense)
 
     def _preconditioned(self, residual: np.ndarray, free: np.ndarray | None) -> np.ndarray:
+        others = np.broadcast_to(self.diagonal > 0, residual.shape) & (
+            True if free is None else free
+        )
         if self._block is None:
-            return self._columns.solve(residual, free)
-        others = np.broadcast_to(~self._block.exact, residual.shape).copy()
+            return self._columns.solve(residual, others)
+        others &= ~self._block.exact
         return self._columns.solve(residual, others) + self._block.solve(residual)
 
     def _times(self, direction: np.ndarray) -> np.ndarray:

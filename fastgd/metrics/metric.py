@@ -101,5 +101,10 @@ class GivenMetric(Metric):
     def solve(self, gradient: np.ndarray, free: np.ndarray | None = None) -> np.ndarray:
         raise TypeError("this metric has given its only step")
 
+    @property
+    def may_hide_rows(self) -> bool:
+        """Whatever gave the step had a well-conditioned factor, but for entries without curvature."""
+        return not self.diagonal[:, 1 - self.problem.intercept :].all()
+
     def rounding(self, theta: np.ndarray) -> float:
         return self.least_gap + super().rounding(theta)

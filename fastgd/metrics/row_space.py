@@ -32,6 +32,8 @@ class Singular(Exception):
 
 
 class RowSpace(Metric):
+    exact = True
+
     def __init__(self, problem: Problem) -> None:
         self.problem, self.batch, penalty = problem, problem.design.head, problem.penalty
         self.rows, self.penalised = self.batch.rows, float(penalty.has_l2)

@@ -18,15 +18,17 @@ import numpy as np
 from fastgd.data.batch import Effort, Span
 from fastgd.objective.curvature import Curvature, Scoring, Tails, column_sums, scores
 from fastgd.objective.problem import Problem
+from fastgd.objective.vectors import inner
 
 #: A score with less curvature than this, without its weight, has no say in how settled a fit is.
 _LEAST_CURVATURE = 1e-6
 
 
 class DualSums(NamedTuple):
-    #: The rows' terms, what the quadratic model took them for, and Xᵀ(u − r) if it was asked for.
+    #: The rows' terms; half of dᵀHd in the metric, and at the point; and Xᵀ(u − r), if asked for.
     terms: float
     modelled: float
+    actual: float
     balance: np.ndarray | float
     #: The share by which u has to shrink for rows on a straight stretch of their loss.
     shrinkage: float
@@ -39,8 +41,8 @@ class DualSums(NamedTuple):
 
 
 def _merged(first: DualSums, second: DualSums) -> DualSums:
-    added = map(operator.add, first[:3], second[:3])
-    return DualSums._make((*added, *map(max, first[3:], second[3:])))
+    added = map(operator.add, first[:4], second[:4])
+    return DualSums._make((*added, *map(max, first[4:], second[4:])))
 
 
 def _curvature_bounds(
@@ -62,8 +64,13 @@ def _on_span(
 ) -> DualSums:
     """`thetas` holds the step, the point, and where the curvature was measured if elsewhere."""
     outputs = thetas.shape[1]
-    z = scores(span.X, scoring.shift, thetas.reshape(-1, thetas.shape[2]))
-    change, z = z[:outputs], z[outputs:] + span.offset if span.offset.size else z[outputs:]
+    flat = thetas.reshape(-1, thetas.shape[2])
+    if thetas[0, :, 1:].any():
+        z = scores(span.X, scoring.shift, flat)
+        change, z = z[:outputs], z[outputs:] + span.offset if span.offset.size else z[outputs:]
+    else:
+        z = scores(span.X, scoring.shift, flat[outputs:], span.offset)
+        change = np.repeat(flat[:outputs, :1], span.X.rows, axis=1)
     now = Curvature(scoring, z[:outputs], damping, span)
     measured = Curvature(scoring, z[outputs:], damping, span) if len(thetas) > 2 else now
     delta = measured.times(change[None])[0] / share
@@ -81,7 +88,8 @@ def _on_span(
     curved = now.own > _LEAST_CURVATURE * now.weights
     return DualSums(
         float(terms.sum(where=delta != 0)),
-        0.5 * float(np.einsum("ki,ki->", delta, change)),
+        modelled := 0.5 * inner(delta, change),
+        modelled if measured is now or share < 1 else 0.5 * inner(now.times(change[None]), change),
         column_sums(span.X, scoring.shift, delta) if balanced else 0.0,
         float(shrinkage),
         float(np.abs(change).max(where=curved, initial=0.0)),
@@ -104,7 +112,7 @@ def dual_sums(
     effort = Effort(count, 200 * rows.outputs, 8 * thetas[0].size * balanced)
     found = rows.source.over_spans(task, effort, _merged)
     weight = rows.source.size.weight / share
-    return DualSums._make((*(own / weight for own in found[:3]), *found[3:]))
+    return DualSums._make((*(own / weight for own in found[:4]), *found[4:]))
 
 
 def _least_on_span(scoring: Scoring, theta: np.ndarray, span: Span) -> float:

@@ -61,9 +61,11 @@ def _signed_rows(cells: Any, signs: np.ndarray) -> Any:
     from scipy import sparse
 
     whole = sparse.hstack([np.ones((cells.shape[0], 1)), sparse.csr_array(cells)], format="csr")
-    rows = sparse.csr_array(sparse.hstack([whole.multiply(own[:, None]) for own in signs]))
-    rows.eliminate_zeros()
-    return rows
+    outputs, places = np.nonzero(signs)
+    parts, size = whole[places].tocoo(), whole.shape[1]
+    values = parts.data * signs[outputs, places][parts.row]
+    where = places[parts.row], outputs[parts.row] * size + parts.col
+    return sparse.coo_array((values, where), (len(signs.T), len(signs) * size)).tocsr()
 
 
 def _on_range(

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastgd.data.batch import Batch, Effort, Span
+from fastgd.data.matrices.matrix import storage_of
 from fastgd.data.matrices.products import upper_gram
 from fastgd.kernels.passes import compensated, fused
 from fastgd.kernels.simd.registers import LANES
@@ -14,6 +15,9 @@ from fastgd.runtime.threads import fold
 
 #: From this many outputs on the register tile pays, up to this many columns: its panels grow.
 _TILED = (5, 512), (9, 4096)
+#: Smaller probabilities have products that underflow, which is slow.
+_NEGLIGIBLE = {np.float64: 1e-150, np.float32: 1e-18}
+_PRODUCT_CELLS = 1 << 22
 _NO_TERMS = np.empty((2, 0, 0))
 
 
@@ -64,7 +68,9 @@ def hessian_sums(
     span: Span,
 ) -> np.ndarray:
     X, shift = span.X, scoring.shift
-    if columns is not None:
+    if columns is not None and not len(columns):  # only the intercept, which needs no look at X
+        X, shift = storage_of(np.empty((X.rows, 0))), None
+    elif columns is not None:
         X, shift = select_columns(X, columns), None if shift is None else read_only(shift[columns])
     if scoring.loss.is_squared:
         return upper_gram(X, shift, span.weights, dtype)[None]
@@ -77,6 +83,25 @@ def hessian_sums(
         return np.outer(shares, upper_gram(X, shift, span.weights, dtype))
     curvature = Curvature.at(scoring, theta, damping, span)
     return np.array([upper_gram(X, shift, curvature.between(*pair), dtype) for pair in pairs])
+
+
+def class_pair_sums(
+    scoring: Scoring, theta: np.ndarray, columns: np.ndarray | None, dtype: Any, span: Span
+) -> np.ndarray:
+    """The upper Gram matrix of each class's probability times [1 | X - shift], side by side."""
+    chances, X, shift = Curvature.at(scoring, theta, 0.0, span).chances, span.X, scoring.shift
+    assert chances is not None
+    entries = np.arange(1 + X.columns) if columns is None else np.append(0, 1 + columns)
+    chosen = (entries[:, None] == np.arange(1 + X.columns)).astype(float)
+    cells = scores(X, shift, chosen).T
+    chances = np.where(chances > _NEGLIGIBLE[dtype], chances, 0.0).T
+    total, step = 0.0, max(1024, _PRODUCT_CELLS // (len(theta) * len(chosen)))
+    for rows in (slice(start, start + step) for start in range(0, X.rows, step)):
+        products = (chances[rows, :, None] * cells[rows, None]).reshape(
+            -1, len(theta) * len(chosen)
+        )
+        total += upper_gram(storage_of(products), None, span.weights[rows], dtype, ones=False)
+    return np.asarray(total)
 
 
 def diagonal_sums(scoring: Scoring, theta: np.ndarray, damping: float, span: Span) -> Any:

@@ -25,6 +25,11 @@ from fastgd.objective.curvature import Scoring
 from fastgd.objective.design import Design
 from fastgd.objective.penalty import Penalty
 
+#: From this many classes, a block for each pair of them takes more Python than arithmetic.
+_MANY_CLASSES = 16
+#: Damping up to this only guards against a curvature of zero, and changes no block between classes.
+_NO_DAMPING = 1e-6
+
 
 class Point(NamedTuple):
     """J at theta. The gradient is that of J's smooth part, so it leaves out l1."""
@@ -205,8 +210,28 @@ class Problem:
         dtype: Any = np.float64,
     ) -> np.ndarray:
         """The data's Hessian: (outputs, size, outputs, size), or one block if all share it."""
-        pairs = self.coupled_pairs
+        pairs, size = self.coupled_pairs, self.size if columns is None else 1 + len(columns)
+        if (
+            self.loss.is_softmax
+            and self.outputs >= max(_MANY_CLASSES, size // 2)
+            and damping <= _NO_DAMPING
+        ):
+            return self._hessian_of_many_classes(theta, columns, size, dtype)
         return assemble(self.hessian_blocks(theta, damping, pairs, columns, dtype), pairs)
+
+    def _hessian_of_many_classes(
+        self, theta: np.ndarray, columns: np.ndarray | None, size: int, dtype: Any
+    ) -> np.ndarray:
+        """One large Gram matrix has all blocks between classes, for less than their many small ones."""
+        side, own = self.outputs * size, [(a, a) for a in range(self.outputs)]
+        task = functools.partial(passes.class_pair_sums, self.scoring, theta, columns, dtype)
+        upper = self.source.over_spans(task, gram_effort(side, 1, 64 * self.outputs))
+        whole = mirrored(upper, side, False).reshape(self.outputs, size, self.outputs, size)
+        whole /= -self.source.size.weight
+        np.einsum("aiaj->aij", whole)[...] = self.hessian_blocks(theta, 0.0, own, columns, dtype)
+        if not self.intercept:
+            whole[:, 0] = whole[:, :, :, 0] = 0.0
+        return np.asarray(whole)
 
     def hessian_product(
         self, theta: np.ndarray, damping: float, directions: np.ndarray

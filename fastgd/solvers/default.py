@@ -72,7 +72,8 @@ def shape_of(problem: Problem, has_start: bool = False, wants_root: bool = False
         has_start=has_start,
         wants_root=wants_root,
         independent=many
-        and not (problem.loss.is_squared and penalty.smooth)
+        and problem.size < problem.source.size.rows
+        and (not penalty.smooth or (design.sample is not None and not problem.loss.is_squared))
         and probes.nearly_independent(design),
         like_sized=not (many and all_l2) or probes.like_sized(design, penalty.l2[1:]),
     )
@@ -167,7 +168,7 @@ def run_stage(
         return (
             yield from descend(stages.preconditioned(stage, problem, shape, judge, point), point)
         )
-    if stage.sample_rows and not problem.design.sample:
+    if stage.sample_rows:
         judge.problem = problem = problem.on(problem.design.sampled(stage.sample_rows))
     return (yield from descend(stages.newton(stage, problem, shape, judge, fit.levels), point))
 

@@ -20,7 +20,7 @@ from fastgd.solvers.secants import Secants
 
 LEAST_DAMPING = 1e-7
 #: Differences in J below this share of it are rounding.
-_NOISE = 1e-13
+NOISE = 1e-13
 #: The line search ends when the slope is under this share of its start's: for L-BFGS, for Newton's
 #: method, and on an exponential tail, where a whole Newton step is far too short.
 _LOOSE, _USUAL, _CLOSE = 0.9, 0.6, 0.03
@@ -54,8 +54,8 @@ class Verdict(NamedTuple):
     stop: Stop | None = None
     #: With a stop, a last step that is safe to take with no pass. Without, one to try next.
     proposal: Proposal | None = None
-    #: A step along which J only falls, to where some rows are done.
-    escape: np.ndarray | None = None
+    #: A better point, at which some separated rows are done.
+    escape: Point | None = None
     #: The metric should be measured again; if above 0, without the tails that are under this.
     floor: float | None = None
     #: The stage can do no more.
@@ -82,8 +82,12 @@ class Method:
     memory: int = 10
     damping: float = LEAST_DAMPING
     is_quadratic: bool = False
+    #: Whether a metric costs far more than the judge's pass, which may then look at each.
+    is_dear: bool = False
     #: The floor under which separated rows stay out of the metric, or 0 if there can be none.
     floor: float = 0.0
+    #: Rounding in J that does not shrink with it.
+    noise: float = 0.0
 
 
 def _next_damping(damping: float, length: float) -> float:
@@ -136,7 +140,8 @@ class _Descent:
         point, method = self.point, self.method
         if self.age:
             outdated = self.damping != self.metric.damping and not method.is_quadratic
-            if method.reuse and not (outdated or self.metric.overlooks(point)):
+            partial = method.share < 1 or not np.all(self.metric.exact)
+            if method.reuse and not (outdated or (partial and self.metric.overlooks(point))):
                 proposal = self.metric.step(point)
                 if proposal.gain < method.reuse * self.last_gain or self._is_small(proposal.gain):
                     return proposal
@@ -152,7 +157,9 @@ class _Descent:
 
     def _preconditioned_step(self) -> Proposal:
         steps, renewal = len(self.falls), self.method.renewal
-        if self.age >= min(self.metric.life, max(renewal, min(steps - self.age, _LONGEST_LIFE))):
+        if self.age >= min(
+            self.metric.life, max(renewal, min(steps - self.age + 1, _LONGEST_LIFE))
+        ):
             self.measure()
         if self.metric.is_partial and self.age:
             proposal = self.secants.proposal(self.point, self.metric, self.method.penalty, True)
@@ -171,10 +178,12 @@ class _Descent:
     def _is_due(self, proposal: Proposal) -> bool:
         """Whether to ask the judge: little is left, or rows seem to be running away."""
         cost = abs(self.point.cost)
-        running = self.on_tail >= 2 and proposal.gain < _TAIL_GAIN * cost
+        running = (
+            self.on_tail >= 2 or (self.method.is_dear and not self.age)
+        ) and proposal.gain < _TAIL_GAIN * cost
         running |= cost < _TAIL_COST * self.judged_cost
         running |= self.floor != self.lasting_floor
-        stuck = self.is_newton and self.stuck >= 2
+        stuck = self.stuck >= 2 and proposal.gain < _TAIL_GAIN * cost
         return stuck or self._is_small(proposal.gain) or (running and self.method.floor > 0)
 
     def _finish(self, verdict: Verdict) -> Generator[Point, None, Stop | bool]:
@@ -206,11 +215,8 @@ class _Descent:
             self.ended = True
             return True
         if verdict.escape is not None:
-            reached = self.method.evaluate(self.point.theta + verdict.escape)
-            if not reached.cost <= self.point.cost + self._noise() + self.method.floor:
-                return False
-            self.point, self.lasting_floor = reached, self.method.floor
-            yield reached
+            self.point, self.lasting_floor = verdict.escape, self.method.floor
+            yield self.point
             self._start_afresh(self.method.floor)
         elif verdict.floor is not None:
             self.strikes += 1 if self.age else _MOST_STRIKES
@@ -229,12 +235,7 @@ class _Descent:
     def _noise(self) -> float:
         cost = abs(self.point.cost)
         rounding = self.metric.rounding(self.point.theta) if self.is_newton else 0.0
-        return (
-            _NOISE * cost
-            + 4 * math.sqrt(cost * rounding)
-            + rounding
-            + 1e-7 * self.method.aim(self.point)
-        )
+        return NOISE * cost + 4 * math.sqrt(cost * rounding) + rounding + self.method.noise
 
     def _move(self, proposal: Proposal) -> bool:
         """Take the next step, if any lowers J."""

@@ -25,6 +25,8 @@ MANY, _DIAGONAL_BEATS_SAMPLE = 200, 400
 _FEWEST_STEPS, _LEAST_BUDGET, _MOST_STEPS = 20, 50, 2000
 #: Coordinate descent needs more Newton steps than this only on nearly collinear columns.
 _MOST_COORDINATE_STEPS = 100
+#: With this many rows for each column, a small Hessian is quicker than a copy of X by columns.
+_TALL = 8
 #: A sample with this many rows for each parameter can prove a point that is already optimal.
 _PROVING_ROWS = 4
 #: A Hessian for each class is worth it up to this many columns, and this many numbers in all.
@@ -174,13 +176,15 @@ def _kinked(shape: Shape) -> list[Stage]:
             return [Stage(Kind.GRAM)]
         return [*[Stage(Kind.SAMPLE)] * shape.has_sample, Stage(Kind.DENSE)]
     stages = []
-    if shape.independent and shape.in_memory and shape.size < shape.rows:
+    if shape.independent and shape.in_memory:
         stages += _by_lbfgs(shape, 2 * shape.dense_fit_time)
     if _suits_classes(shape):
         stages.append(Stage(Kind.CLASSES))
+    newton = [Stage(Kind.WORKING_SET)]
     if shape.sparse and shape.in_memory and shape.all_l1 and not shape.softmax:
-        stages.append(Stage(Kind.COORDINATES, _MOST_COORDINATE_STEPS))
-    return [*stages, Stage(Kind.WORKING_SET), *_by_lbfgs(shape, math.inf), Stage(Kind.ITERATIVE)]
+        tall = shape.rows > _TALL * shape.size
+        newton.insert(tall, Stage(Kind.COORDINATES, _MOST_COORDINATE_STEPS))
+    return [*stages, *newton, *_by_lbfgs(shape, math.inf), Stage(Kind.ITERATIVE)]
 
 
 def plan(shape: Shape) -> list[Stage]:

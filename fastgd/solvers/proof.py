@@ -17,10 +17,10 @@ import numpy as np
 
 from fastgd.metrics.dense import DenseMetric
 from fastgd.metrics.diagonal import Preconditioner
-from fastgd.metrics.metric import MOST_DENSE, Metric, NullSpace, Proposal
+from fastgd.metrics.metric import MOST_DENSE, Metric, Proposal
 from fastgd.objective.dual import DualSums, dual_sums, least_loss
 from fastgd.objective.problem import Point, Problem
-from fastgd.solvers.descent import LEAST_DAMPING, Situation, Verdict
+from fastgd.solvers.descent import LEAST_DAMPING, NOISE, Situation, Verdict
 from fastgd.solvers.driver import Stop
 from fastgd.solvers.separation import Ray, find_ray, ray_of_all_rows
 
@@ -39,13 +39,22 @@ _SETTLED = 3.0
 #: A search among rows that are not yet spent is repeated only when their loss is down by this
 #: factor.
 _PROGRESS = 100.0
-#: Linear programs wait until the rows in question have under this share of a typical loss.
-_THOROUGH = 1e-7
+#: Under this share of a typical loss, the rounding of off-centre columns can hide a row's curvature.
+#: From there on, the search for a direction is thorough.
+_FAINT = 1e-7
 #: A step whose squared length, in the diagonal's metric, is this many times its gain runs between
 #: columns that all but agree. Taking it unseen would leave J to their rounding.
 _LONG_STEP = 1e6
+#: A last step that gains less than this share of J changes no digit that matters.
+_LEAST_GAIN = 1e-19
+#: Below this share of a typical loss, J may be going to zero.
+_VANISHING = 1e-2
+#: A bound that is this many times the gain shows that the metric is poor.
+_DOUBTED = 10
+#: L-BFGS understates its gap, so it goes on to this many times below the aim before a Newton stage.
+_HAND_OVER = 20
 
-_NO_ROWS = DualSums(0.0, 0.0, 0.0, 0.0, 0.0, -1.0, -math.inf)
+_NO_ROWS = DualSums(0.0, 0.0, 0.0, 0.0, 0.0, 0.0, -1.0, -math.inf)
 
 
 class Tolerance(NamedTuple):
@@ -117,16 +126,13 @@ class Judge:
 
     def __init__(self, problem: Problem, tolerance: Tolerance) -> None:
         self.problem, self.tolerance = problem, tolerance
-        #: A typical row's loss.
-        self._scale = (
-            1.0
-            if problem.loss.link_function.gives_probabilities
-            else min(tolerance.first_cost, 1.0)
-        )
+        chances = problem.loss.link_function.gives_probabilities
+        self._typical_loss = 1.0 if chances else min(tolerance.first_cost, 1.0)
         #: The loss under which a tail is spent, or 0 if the loss has none.
-        self.floor = _SPENT * self._scale * problem.loss.family.may_separate
-        self._searched = self._priced_at = math.inf
-        self._searched_point: Point | None = None
+        self.floor = _SPENT * self._typical_loss * problem.loss.family.may_separate
+        self._least_floor = self._priced_at = math.inf
+        self._floored_at: Point | None = None
+        self._has_optimum = False
 
     def aim(self, point: Point) -> float:
         return self.tolerance.aim * abs(point.cost)
@@ -134,122 +140,149 @@ class Judge:
     def preconditioned_aim(self, point: Point) -> float:
         return self.aim(point) + _OUT_OF_DIGITS * self.tolerance.first_cost
 
-    def _stop(self, point: Point, bound: Bound, rounding: float, ray: Ray | None) -> Stop:
-        if ray:
-            return Stop("separation", ray.direction)
+    def _converged(self, point: Point, bound: Bound, rounding: float) -> Stop:
         if not (bound.is_proved and self.problem.loss.is_convex):
             return Stop("converged")
         gap = max(0.0, bound.gap - rounding)
         return Stop(
-            "converged", gap=gap and min(gap / max(point.cost - gap, gap), self.tolerance.enough)
+            "converged", gap=gap and gap / max(point.cost - gap, gap / self.tolerance.enough)
         )
 
-    def _escape(self, ray: Ray) -> Verdict:
+    def _escape(self, point: Point, ray: Ray, rounding: float) -> Verdict | None:
         """On to well beyond where the rows count as done, so that other steps do not undo that."""
-        return Verdict(escape=ray.direction * ray.length * math.log(_DONE) / math.log(_NEARLY_DONE))
+        if not ray.length:
+            return None
+        length = ray.length * math.log(_DONE) / math.log(_NEARLY_DONE)
+        reached = self.problem.evaluate(point.theta + length * ray.direction)
+        noise = NOISE * point.cost + 4 * math.sqrt(point.cost * rounding)
+        return Verdict(escape=reached) if reached.cost <= point.cost + noise else None
 
-    def _null_space(self, metric: Metric, theta: np.ndarray) -> NullSpace | None:
-        """Only the coefficients without a penalty can grow for ever."""
-        free = np.flatnonzero(self.problem.penalty.free)
-        whole = self.problem.penalty.smooth and len(free) == self.problem.size - 1
-        if not whole and (1 + len(free)) * self.problem.outputs <= MOST_DENSE // (
-            1 + 7 * self.problem.penalty.smooth
+    def _all_separated(self, point: Point, metric: Metric) -> Verdict | None:
+        """Where J itself is going to zero, which needs no Hessian to see."""
+        held = point.theta[:, 1:][:, ~self.problem.penalty.free].any()
+        if held or not (self.floor and 0 <= point.cost < _VANISHING * self._typical_loss):
+            return None
+        if not (
+            ray := ray_of_all_rows(self.problem, point.theta, _NEARLY_DONE * self._typical_loss)
         ):
-            metric = DenseMetric.measured(metric.problem.without_penalty(), theta, 0.0, free)
-        return metric.null_space(theta)
+            return None
+        rounding = metric.rounding(point.theta)
+        done = (
+            Verdict(Stop("separation", ray.direction))
+            if point.cost <= self.floor + rounding
+            else None
+        )
+        return self._escape(point, ray, rounding) or done
 
-    def _all_separated(self, point: Point) -> Verdict | None:
-        problem = self.problem
-        plain = not (problem.penalty.has_l1 or problem.penalty.has_l2)
-        if not (self.floor and plain and point.cost < 1e-2 * self._scale):
+    def _ray(self, point: Point, metric: Metric) -> Ray | None:
+        """For a metric without the spent tails. Only entries without a penalty can grow for ever."""
+        rows, penalty = metric.problem, self.problem.penalty
+        free = np.flatnonzero(penalty.free)
+        most = _MOST_PROJECTED if penalty.smooth else MOST_DENSE  # or else the metric's own serves
+        if not (penalty.smooth and penalty.free.all()) and (1 + len(free)) * rows.outputs <= most:
+            metric = DenseMetric.measured(rows.without_penalty(), point.theta, 0.0, free)
+        if not (null := metric.null_space(point.theta)):
             return None
-        if not (ray := ray_of_all_rows(problem, point.theta, _NEARLY_DONE * self._scale)):
-            return None
-        if ray.length:
-            return self._escape(ray)
-        return Verdict(Stop("separation", ray.direction)) if point.cost <= self.floor else None
+        thorough = rows.floor <= _FAINT * self._typical_loss
+        ray = find_ray(rows, null, point.theta, _NEARLY_DONE * self._typical_loss, thorough)
+        self._has_optimum = thorough and not ray
+        return ray
 
     def _hides_rows(self, point: Point, metric: Metric, rows: DualSums) -> bool:
         """Whether rows are so far out that the step may not have felt them."""
-        if not (self.floor and not metric.problem.floor):
+        if not self.floor or metric.problem.floor or self._has_optimum:
             return False
-        whole, can_run = (
-            metric.problem.source is self.problem.source,
-            self.problem.penalty.free.any(),
-        )
-        if whole and -rows.lowest > self.floor:
+        whole = metric.problem.source is self.problem.source
+        faint = _FAINT * self._typical_loss
+        if whole and -rows.lowest > faint:
             return False
-        if point.cost and not (can_run and metric.may_hide_rows):
+        if point.cost and not (self.problem.penalty.free.any() and metric.may_hide_rows):
             return False
-        return whole or least_loss(self.problem, point.theta) <= self.floor
+        return whole or least_loss(self.problem, point.theta) <= faint
 
-    def _without_tails(self, point: Point, metric: Metric, drained: float) -> Verdict:
+    def _next_floor(self, point: Point, metric: Metric, drained: float) -> float | None:
+        """One that leaves out the drained rows, unless the last such was too like it."""
         floor = max(3 * drained, self.floor, metric.problem.floor)
-        new = self._searched_point is not point or floor > 2 * metric.problem.floor > 0
-        if not (new and (floor <= self.floor * _PROGRESS or floor < self._searched / _PROGRESS)):
-            return Verdict()
-        self._searched, self._searched_point = min(self._searched, floor), point
-        return Verdict(floor=floor)
+        if self._floored_at is point and not floor > 2 * metric.problem.floor > 0:
+            return None
+        if floor > max(self.floor * _PROGRESS, self._least_floor / _PROGRESS):
+            return None
+        self._least_floor, self._floored_at = min(self._least_floor, floor), point
+        return floor
+
+    def _last_step(
+        self, point: Point, metric: Metric, proposal: Proposal, rows: DualSums
+    ) -> Proposal | None:
+        """The step, if it gives more digits and needs no pass to check it."""
+        gain = proposal.gain + rows.modelled - rows.actual
+        visible = gain > max(
+            proposal.gain / 2, _LEAST_GAIN * point.cost + metric.rounding(point.theta)
+        )
+        if not (visible and np.all(metric.exact)) or rows.shrinkage:
+            return None
+        short = (proposal.step**2 * metric.diagonal).sum() < _LONG_STEP * gain
+        return proposal._replace(gain=gain) if short else None
+
+    def _remedy(
+        self,
+        point: Point,
+        metric: Metric,
+        proposal: Proposal,
+        situation: Situation,
+        bound: Bound,
+        hidden: bool,
+    ) -> Verdict:
+        """What may help when there is no proof."""
+        far = proposal.gain > self.tolerance.enough * abs(point.cost)
+        drained = hidden or bound.rows.drained >= 0
+        doubted = drained or bound.gap > _DOUBTED * max(proposal.gain, self.aim(point))
+        if not situation.fresh or metric.damping > LEAST_DAMPING:
+            return Verdict(floor=0.0 if doubted or situation.stuck else None)
+        if metric.problem.source is not self.problem.source:
+            return Verdict(hand_over=hidden or (doubted and (situation.stuck or far)))
+        if hidden:
+            return Verdict(floor=_FAINT * self._typical_loss)
+        if drained and (floor := self._next_floor(point, metric, bound.rows.drained)):
+            return Verdict(floor=floor)
+        return Verdict(proposal=proposal if metric.problem.floor else None)
 
     def __call__(
         self, point: Point, metric: Metric, proposal: Proposal, situation: Situation
     ) -> Verdict:
         """For a Newton metric."""
         problem, rows, ray, at = self.problem, metric.problem, None, point
-        if verdict := self._all_separated(point):
+        if verdict := self._all_separated(point, metric):
             return verdict
-        if rows.floor:
-            if null := self._null_space(metric, point.theta):
-                thorough = rows.floor <= _THOROUGH * self._scale
-                ray = find_ray(rows, null, point.theta, _NEARLY_DONE * self._scale, thorough)
-            if ray and ray.length and not situation.failed:
-                return self._escape(ray)
-            proposal = metric.step(at := rows.evaluate(point.theta))
-        plain = self.tolerance.enough * abs(point.cost) + (self.floor if ray else 0.0)
         rounding = metric.rounding(point.theta)
-        if proposal.gain > plain + rounding and not (self.floor and situation.fresh):
+        if rows.floor:
+            if (ray := self._ray(point, metric)) and (
+                verdict := self._escape(point, ray, rounding)
+            ):
+                return verdict
+            proposal = metric.step(at := rows.evaluate(point.theta))
+        allowed = self.tolerance.enough * abs(point.cost) + (self.floor if ray else 0.0)
+        may_run = (
+            self.floor and situation.fresh and (situation.failed or problem.penalty.free.any())
+        )
+        if proposal.gain > allowed + rounding and not may_run:
             return Verdict()
         bound = bound_on_gap(problem, at, metric, proposal)
-        if bound.rows.drained < 0 and point.cost < bound.gap:  # no loss is below zero
-            bound = bound._replace(gap=abs(point.cost), is_proved=True)
+        if bound.rows.drained < 0 and 0 <= point.cost < bound.gap:  # no loss is below zero
+            bound = bound._replace(gap=point.cost, is_proved=True)
         bound = bound._replace(gap=bound.gap + max(0.0, point.cost - at.cost))
-        hidden, whole = False, rows.source is problem.source
         # An old metric's rounding may be that of curvature which has since gone.
-        if bound.gap <= plain + (rounding if situation.fresh else 0.0):
-            hidden = self._hides_rows(point, metric, bound.rows)
-            reach = (
-                _SETTLED * math.sqrt(max(self.tolerance.enough, PROMISED)) * (1 if whole else 10)
-            )
-            settled = bound.rows.move <= reach or problem.loss.link_function.in_units_of_y
-            arrived = settled and proposal.gain <= 2 * (self.aim(point) + rounding)
-            if not hidden and (arrived or situation.stuck):
-                safe = settled and whole and self._is_safe(point, metric, proposal, bound)
-                return Verdict(self._stop(point, bound, rounding, ray), proposal if safe else None)
-        doubted = hidden or bound.rows.drained >= 0 or bound.gap > 10 * (abs(proposal.gain) + plain)
-        if not situation.fresh or metric.damping > LEAST_DAMPING:
-            return Verdict(
-                floor=0.0 if doubted or situation.stuck or plain < proposal.gain else None
-            )
-        if not whole:
-            return Verdict(
-                hand_over=hidden or (doubted and (situation.stuck or proposal.gain > plain))
-            )
-        if hidden or bound.rows.drained >= 0:
-            verdict = self._without_tails(point, metric, bound.rows.drained)
-            if verdict.floor:
-                return verdict
-        return Verdict(proposal=proposal if rows.floor else None)
-
-    def _is_safe(self, point: Point, metric: Metric, proposal: Proposal, bound: Bound) -> bool:
-        """Whether the step gives more digits, with no pass to check it."""
-        length = float((proposal.step**2 * metric.diagonal).sum())
-        visible = proposal.gain > 1e-10 * PROMISED * point.cost + metric.rounding(point.theta)
-        modelled = bound.rows.terms <= 1.1 * bound.rows.modelled and not bound.rows.shrinkage
-        return (
-            visible
-            and modelled
-            and bool(np.all(metric.exact))
-            and length < _LONG_STEP * proposal.gain
+        if not bound.gap <= allowed + (rounding if situation.fresh else 0.0):
+            return self._remedy(point, metric, proposal, situation, bound, False)
+        whole, hidden = rows.source is problem.source, self._hides_rows(point, metric, bound.rows)
+        reach = _SETTLED * math.sqrt(max(self.tolerance.enough, PROMISED)) * (1 if whole else 10)
+        settled = bound.rows.move <= reach or problem.loss.link_function.in_units_of_y
+        arrived = settled and proposal.gain <= 2 * (self.aim(point) + rounding)
+        if hidden or not (arrived or situation.stuck):
+            return self._remedy(point, metric, proposal, situation, bound, hidden)
+        stop = Stop("separation", ray.direction) if ray else self._converged(point, bound, rounding)
+        return Verdict(
+            stop,
+            self._last_step(point, metric, proposal, bound.rows) if settled and whole else None,
         )
 
     def preconditioned(
@@ -258,31 +291,25 @@ class Judge:
         """For L-BFGS. l2 alone can prove its point; otherwise a Newton stage has to."""
         problem, penalty, aim = self.problem, self.problem.penalty, self.preconditioned_aim(point)
         assert isinstance(metric, Preconditioner)
-        if verdict := self._all_separated(point):
+        if verdict := self._all_separated(point, metric):
             return verdict
+        curved = penalty.has_l2 and penalty.l2[penalty.kinked].all() and can_price(problem)
+        if metric.is_partial or not curved:
+            complete = situation.fresh or not metric.is_partial
+            return Verdict(hand_over=complete and proposal.gain <= aim / _HAND_OVER)
         spent = situation.failed or proposal.gain <= _OUT_OF_DIGITS * self.tolerance.first_cost
-        if (
-            not (can_price(problem) and penalty.l2[penalty.kinked].all())
-            or len(unpenalised(problem)) == problem.size - 1
-            or metric.is_partial
-        ):
-            return Verdict(
-                hand_over=proposal.gain <= aim / 20
-                and not (metric.is_partial and not situation.fresh)
-            )
         steepest = penalty.steepest(point.theta, point.gradient)
         residual = (steepest - metric.centres * steepest[:, :1]) * (penalty.l2 > 0)
         expected = penalty.price_of(residual, point.cost) + proposal.gain
         if expected > min(aim, self._priced_at) and not spent:
             return Verdict()
         block = _unpenalised_metric(problem, point.theta, LEAST_DAMPING)
-        block.exact = block.exact & ~(penalty.l2 > 0)
-        step = -block.solve(point.gradient)
-        bound = bound_on_gap(problem, point, block, Proposal(step, 0.0))
+        bound = bound_on_gap(problem, point, block, block.step(point))
         rounding = metric.rounding(point.theta)
         if bound.gap <= self.tolerance.enough * abs(point.cost) + rounding:
-            if self._hides_rows(point, block, bound.rows):
-                return Verdict(hand_over=True)
-            return Verdict(self._stop(point, bound, rounding, None))
+            hidden = self._hides_rows(point, block, bound.rows)
+            return Verdict(
+                None if hidden else self._converged(point, bound, rounding), hand_over=True
+            )
         self._priced_at = expected / 4
         return Verdict(hand_over=spent or bound.rows.drained >= 0)

@@ -50,8 +50,9 @@ def _tried(
 
 
 def ray_of_all_rows(problem: Problem, theta: np.ndarray, done: float) -> Ray | None:
-    """theta itself, if it puts every row on the right side. That needs no Hessian."""
-    return _tried(problem.with_floor(np.inf), theta, theta.ravel(), done)[0]
+    """theta's entries without a penalty, if they put every row on the right side."""
+    direction = theta * np.append(True, problem.penalty.free)
+    return _tried(problem.with_floor(np.inf), theta, direction.ravel(), done)[0]
 
 
 def _moving(problem: Problem, null: NullSpace) -> tuple[Any, np.ndarray]:

@@ -98,7 +98,7 @@ def by_newton(
         return None
     judge = Judge(problem, tolerance._replace(first_cost=points[0].cost))
     verdict = judge(last := points[-1], metric, proposal, Situation(True, False, False, 0.0))
-    if verdict.stop and verdict.proposal:
-        points[-1] = last._replace(theta=last.theta + proposal.step, cost=last.cost - proposal.gain)
+    if verdict.stop and (taken := verdict.proposal):
+        points[-1] = last._replace(theta=last.theta + taken.step, cost=last.cost - taken.gain)
     yield from points
     return verdict.stop

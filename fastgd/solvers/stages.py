@@ -13,12 +13,12 @@ from fastgd.metrics.dense import DenseMetric
 from fastgd.metrics.diagonal import BlockMetric, DiagonalMetric
 from fastgd.metrics.eliminated import EliminatedMetric
 from fastgd.metrics.iterative import IterativeMetric
-from fastgd.metrics.metric import Metric
+from fastgd.metrics.metric import EPSILON, Metric
 from fastgd.objective.centring import range_error
 from fastgd.objective.probes import dense_columns
 from fastgd.objective.problem import Point, Problem
 from fastgd.solvers.descent import Method
-from fastgd.solvers.plan import MOST_ROOMY, Kind, Stage
+from fastgd.solvers.plan import MOST_CHEAP, MOST_ROOMY, Kind, Stage
 from fastgd.solvers.proof import Judge
 from fastgd.solvers.shape import Shape
 
@@ -51,6 +51,11 @@ def _refuse_underflow(metric: Metric, point: Point) -> None:
         squares = metric.problem.plain_squares()  # or else its rows have only run far out
         if (squares[flat.any(axis=0) & point.gradient.any(axis=0)] < SMALLEST**2).any():
             raise range_error("a column of X")
+
+
+def _noise(problem: Problem, judge: Judge) -> float:
+    """A user's formula may cancel near its minimum, where the built-in ones keep their digits."""
+    return (EPSILON**2 if problem.loss.is_built_in else 4 * EPSILON) * judge.tolerance.first_cost
 
 
 class Hessians:
@@ -119,6 +124,18 @@ def _class_metrics(problem: Problem, first: Point) -> Measure:
     return measure
 
 
+def _diagonal_metrics(problem: Problem, even: bool) -> Measure:
+    spreads = None
+
+    def measure(point: Point, *_: float) -> Metric:
+        nonlocal spreads
+        metric = DiagonalMetric(problem, point.theta, _PRECONDITIONER_DAMPING, even, spreads)
+        spreads = metric.spreads if spreads is None else spreads
+        return metric
+
+    return measure
+
+
 def _block_metrics(problem: Problem) -> Measure:
     sample = problem.on(problem.design.sampled(_BLOCK_ROWS * problem.size)).on_sample()
     sample, measured = sample if sample.source is not problem.source else problem, itertools.count()
@@ -133,11 +150,8 @@ def _block_metrics(problem: Problem) -> Measure:
 def preconditioned(
     stage: Stage, problem: Problem, shape: Shape, judge: Judge, first: Point
 ) -> Method:
-    def diagonal(point: Point, *_: float) -> Metric:
-        return DiagonalMetric(problem, point.theta, _PRECONDITIONER_DAMPING, stage.even)
-
     renewal = 1.0 if shape.sparse or stage.kind is Kind.BLOCKS else _DENSE_RENEWAL
-    measure: Measure = diagonal
+    measure = _diagonal_metrics(problem, stage.even)
     if stage.kind is not Kind.DIAGONAL:
         measure = (
             _block_metrics(problem) if stage.kind is Kind.BLOCKS else _class_metrics(problem, first)
@@ -155,6 +169,7 @@ def preconditioned(
         budget=stage.budget,
         memory=int(np.clip(pairs / 2, 6, 30 if parameters < 100_000 else 10)),
         floor=judge.floor,
+        noise=_noise(problem, judge),
     )
 
 
@@ -167,9 +182,12 @@ def _newton_metrics(
             rows.with_floor(floor), at.theta, damping, levels
         )
     if stage.kind is Kind.ITERATIVE:
-        dense = dense_columns(rows.design, rows.coupled_outputs)
+        dense, spreads = (
+            dense_columns(rows.design, rows.coupled_outputs),
+            DiagonalMetric(rows, np.zeros(rows.shape), 0.0).spreads,
+        )
         return lambda at, damping, floor: IterativeMetric(
-            rows.with_floor(floor), at.theta, damping, dense, aim
+            rows.with_floor(floor), at.theta, damping, (dense, spreads), aim
         )
     if stage.kind is Kind.COORDINATES:
         columns = compressed_columns(rows.design)
@@ -201,5 +219,7 @@ def newton(
         share=min(1.0, rows.source.size.weight / problem.source.size.weight),
         budget=stage.budget,
         is_quadratic=shape.squared,
+        is_dear=rows is problem and shape.parameters > MOST_CHEAP / 4 and stage.kind is Kind.DENSE,
         floor=judge.floor,
+        noise=_noise(problem, judge),
     )
