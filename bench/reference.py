@@ -147,7 +147,7 @@ class Reference:
         return theta
 
     def _margins(self, A):
-        """A row for each score, signed so that a direction improves it if their product is above 0."""
+        """A row for each score, signed so that its product with a direction is the gain."""
         eye = np.eye(self.spec.outputs)
         if self.softmax:
             apart = eye[self.y[:, 0].astype(int)][:, None] - eye

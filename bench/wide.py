@@ -99,7 +99,8 @@ class Levels:
         self.l2 = np.zeros(self.A.shape[1])
         self.l2[len(T) :] = log_uniform(random, 1e-7, 1e-3) * (random.random() < 0.25)
         self.separated = np.isin(g, lacking) & (not self.l2.any())
-        self.name = f"{self.loss} {self.form} {hazard.__name__} {self.A.shape} {list(self.codes)} l2={self.l2[-1]:.0e}"
+        kind = f"{self.loss} {self.form} {hazard.__name__}"
+        self.name = f"{kind} {self.A.shape} {list(self.codes)} l2={self.l2[-1]:.0e}"
 
     def fit(self):
         options = {"loss": Data(Spec(1, 1, self.loss), None, None).loss, "l2": self.l2[1:]}
@@ -186,7 +187,7 @@ def text_problem(spec):
 
 
 class Plain:
-    """Text, or dense or sparse columns, which are conditioned well enough to be judged as they are."""
+    """Text, or dense or sparse columns, conditioned well enough to be judged as they are."""
 
     def __init__(self, seed):
         random = np.random.default_rng([seed, 4])

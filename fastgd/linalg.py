@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastgd.api.products import as_int64, largest, operand
 from fastgd.data.arrays import as_numbers
@@ -15,7 +16,7 @@ from fastgd.data.batch import Batch
 from fastgd.data.matrices.matrix import KERNEL_DTYPES
 from fastgd.data.matrices.products import transpose_into, write_scores
 from fastgd.data.tables.matrix import TableMatrix
-from fastgd.solvers.first_order import check_count
+from fastgd.options import check_count
 
 __all__ = ["add", "combine", "identity", "inverse", "scale", "transpose"]
 
@@ -51,19 +52,19 @@ def combine(coefficients: Sequence[Any], arrays: Sequence[Any]) -> np.ndarray:
     return out.astype(dtype, copy=False)
 
 
-def add(A: Any, B: Any) -> np.ndarray:
+def add(A: ArrayLike, B: ArrayLike) -> np.ndarray:
     """A + B, for arrays of one shape. Nothing is broadcast."""
     return combine([1, 1], [as_numbers(A, "A"), as_numbers(B, "B")])
 
 
-def scale(A: Any, c: Any) -> np.ndarray:
+def scale(A: ArrayLike, c: ArrayLike) -> np.ndarray:
     """c * A, for a number c."""
     if as_numbers(c, "c").ndim:
         raise ValueError(f"c must be one number, but has shape {np.shape(c)}")
     return combine([c], [as_numbers(A, "A")])
 
 
-def transpose(A: Any) -> np.ndarray:
+def transpose(A: ArrayLike) -> np.ndarray:
     """A row-major copy of A.T: (n, m) for A of (m, n)."""
     array = operand(as_numbers(A, "A"), "A")
     out = np.empty(array.shape[::-1], array.dtype)
@@ -77,7 +78,7 @@ def identity(n: int) -> np.ndarray:
     return np.eye(n)
 
 
-def inverse(A: Any) -> np.ndarray:
+def inverse(A: ArrayLike) -> np.ndarray:
     """The inverse of a square matrix, by LAPACK.
 
     Raises `numpy.linalg.LinAlgError`, a `ValueError`, if A is singular to working precision.

@@ -1,4 +1,4 @@
-"""Fits whose claim to have converged is easy to get wrong, and the judges that check such claims."""
+"""Fits whose claim to have converged is easy to get wrong, and the judges of such claims."""
 
 import dataclasses
 
@@ -59,7 +59,8 @@ def test_a_start_and_an_end_among_many_dense_columns():
     data.X[:, 1] = np.round(5 * data.y + 5 * data.X[:, 1])
     expected = data.fit()
     data.X[:, 1] += data.X[:, 0]
-    assert proved(model := data.fit())
+    model = data.fit()
+    assert proved(model)
     close(model.cost, expected.cost, 1e-8)
 
 
@@ -92,7 +93,8 @@ def test_many_classes_beside_many_levels():
     table = pd.DataFrame({"x": random.normal(size=len(g)), "g": pd.Categorical(g)})
     y = (np.outer(table.x, [0, 1, -1]) + random.gumbel(size=(len(g), 3))).argmax(axis=1)
     y[:9000] = np.arange(9000) // 3000
-    assert proved(model := fg.fit(table, y, "logistic"))
+    model = fg.fit(table, y, "logistic")
+    assert proved(model)
     totals = pd.DataFrame(model.predict_proba(table) - np.eye(3)[y]).groupby(g).sum()
     close(totals, 0, atol=1e-5)
     y[(g == 5) & (y == 0)] = 1

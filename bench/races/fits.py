@@ -12,6 +12,7 @@ from bench.harness import Contest
 from bench.problems import Spec, make
 from bench.races.common import Goal, Race, close_to, fit_contest, fit_race
 from bench.races.passes import numpy_squared
+from bench.wide import text_problem
 
 LINEAR = Goal("Linear fit", least=2)
 TEXTBOOK = Goal("1,500 textbook steps", least=100)
@@ -22,6 +23,7 @@ POISSON = Goal("Poisson fit", least=8)
 LASSO = Goal("Lasso", least=5)
 CLASSES = Goal("Ten classes", least=5)
 SPARSE = Goal("Sparse logistic fit", least=5)
+TEXT = Goal("l1 logistic on tf-idf text, beside LIBLINEAR", least=2)
 SGD = Goal("SGD to within 1%", least=5)
 MEMORY = Goal("Extra memory at 10,000,000 × 50", most_mb=64)
 
@@ -82,6 +84,21 @@ def _sgd(loss, _):
     )
 
 
+def _text(C, _):
+    """LIBLINEAR penalises its intercept, so that gets a large scale."""
+    spec = Spec(10_000, 20_000, "logistic", layout="sparse", stored=60, l1=1 / (10_000 * C))
+    data, models = text_problem(spec), peers.installed("sklearn.linear_model")
+
+    def peer(tol):
+        options = {"l1_ratio": 1, "solver": "liblinear", "intercept_scaling": 100, "max_iter": 1000}
+        return peers.theta_of(
+            models.LogisticRegression(C=C, tol=tol, **options).fit(data.X, data.y)
+        )
+
+    ladder = [functools.partial(peer, 10.0**-digits) for digits in np.arange(2, 8, 0.5)]
+    return fit_contest(data, data.fit, {"LIBLINEAR": ladder})
+
+
 def _memory(loss, _):
     data = make(Spec(10_000_000, 50, loss, "raw"))
     return fit_contest(data, data.fit, {})
@@ -139,6 +156,8 @@ def races(full):
         yield fit_race(LASSO, Spec(1_000_000, 50, "squared", columns, l1=0.01), full)
         yield fit_race(CLASSES, Spec(300_000, 50, "logistic", columns, l2=1e-6, outputs=10), full)
     yield fit_race(SPARSE, Spec(1_000_000, 50_000, "logistic", layout="sparse", l2=1e-6), full)
+    for C in (1, 3, 10, 30, 100):
+        yield Race(TEXT, f"C = {C}", functools.partial(_text, C))
     for loss in ("squared", "logistic"):
         yield Race(SGD, f"{loss} 1,000,000 × 50", functools.partial(_sgd, loss))
     for loss in ("squared", "logistic"):

@@ -4,13 +4,15 @@ import contextlib
 import functools
 import math
 import weakref
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastgd.api import theta as thetas
 from fastgd.api.prediction import Predictor, squeezed
 from fastgd.api.problems import Definition, check_flag, pose
+from fastgd.api.types import Data, LossLike, PerRow, TableOptions
 from fastgd.data.open import open_data
 from fastgd.data.sources.source import Chunk
 from fastgd.data.tables.roles import Purpose
@@ -28,7 +30,13 @@ def _unchanged(scores: np.ndarray) -> np.ndarray:
 
 
 @interruptible
-def predict(X: Any, theta: Any, intercept: bool = True, offset: Any = None, **table: Any) -> Any:
+def predict(
+    X: Data,
+    theta: ArrayLike,
+    intercept: bool = True,
+    offset: PerRow = None,
+    **table: Unpack[TableOptions],
+) -> np.ndarray:
     """The scores intercept + X @ coef + offset, in float64.
 
     Args:
@@ -76,18 +84,18 @@ def _evaluate(data: Chunk, theta: Any, definition: Definition, table: Any, slope
 
 
 def cost(
-    X: Any,
-    y: Any,
-    theta: Any,
-    loss: Any = "squared",
-    l1: Any = 0.0,
-    l2: Any = 0.0,
+    X: Data,
+    y: PerRow,
+    theta: ArrayLike,
+    loss: LossLike = "squared",
+    l1: ArrayLike = 0.0,
+    l2: ArrayLike = 0.0,
     intercept: bool = True,
-    weights: Any = None,
-    offset: Any = None,
-    classes: Any = None,
-    **table: Any,
-) -> Any:
+    weights: PerRow = None,
+    offset: PerRow = None,
+    classes: ArrayLike | None = None,
+    **table: Unpack[TableOptions],
+) -> float | np.ndarray:
     """J at theta, in one read of X. The options are those of `fit`.
 
     theta is (parameters,), or (parameters, outputs) for several classes or targets.
@@ -98,18 +106,18 @@ def cost(
 
 
 def cost_and_gradient(
-    X: Any,
-    y: Any,
-    theta: Any,
-    loss: Any = "squared",
-    l1: Any = 0.0,
-    l2: Any = 0.0,
+    X: Data,
+    y: PerRow,
+    theta: ArrayLike,
+    loss: LossLike = "squared",
+    l1: ArrayLike = 0.0,
+    l2: ArrayLike = 0.0,
     intercept: bool = True,
-    weights: Any = None,
-    offset: Any = None,
-    classes: Any = None,
-    **table: Any,
-) -> Any:
+    weights: PerRow = None,
+    offset: PerRow = None,
+    classes: ArrayLike | None = None,
+    **table: Unpack[TableOptions],
+) -> tuple[float | np.ndarray, np.ndarray]:
     """As `cost`, together with the gradient, which has theta's shape. Refuses l1."""
     definition = Definition(loss, l1, l2, intercept, classes)
     return _evaluate(Chunk(X, y, weights, offset), theta, definition, table, sloped=True)
@@ -128,16 +136,16 @@ class Objective:
 
     def __init__(
         self,
-        X: Any,
-        y: Any = None,
-        loss: Any = "squared",
-        l1: Any = 0.0,
-        l2: Any = 0.0,
+        X: Data,
+        y: PerRow = None,
+        loss: LossLike = "squared",
+        l1: ArrayLike = 0.0,
+        l2: ArrayLike = 0.0,
         intercept: bool = True,
-        weights: Any = None,
-        offset: Any = None,
-        classes: Any = None,
-        **table: Any,
+        weights: PerRow = None,
+        offset: PerRow = None,
+        classes: ArrayLike | None = None,
+        **table: Unpack[TableOptions],
     ) -> None:
         if np.count_nonzero(l1):
             raise ValueError("Objective refuses l1, which is not smooth: use fit")
@@ -158,7 +166,7 @@ class Objective:
         return thetas.held(theta, problem.size - 1, problem.intercept, problem.outputs, name)
 
     @interruptible
-    def __call__(self, theta: Any) -> tuple[float, np.ndarray]:
+    def __call__(self, theta: ArrayLike) -> tuple[float, np.ndarray]:
         """J, and its gradient in theta's shape."""
         if self._direct and type(theta) is np.ndarray and theta.shape == (self.size,):
             cost, gradient = self._direct(theta.astype(float))
@@ -171,7 +179,7 @@ class Objective:
         )
 
     @interruptible
-    def hessian(self, theta: Any) -> np.ndarray:
+    def hessian(self, theta: ArrayLike) -> np.ndarray:
         """The (size, size) matrix of second derivatives, in the order of a flat theta."""
         if self.size > MOST_IN_HESSIAN:
             raise ValueError(
@@ -188,7 +196,7 @@ class Objective:
         return whole[:, first:, :, first:].transpose(1, 0, 3, 2).reshape(self.size, self.size)
 
     @interruptible
-    def hessian_product(self, theta: Any, v: Any) -> np.ndarray:
+    def hessian_product(self, theta: ArrayLike, v: ArrayLike) -> np.ndarray:
         """The Hessian at theta times v, in one pass. v and the result have theta's shape."""
         problem, direction = self._problem, self._held(v, "v")
         thetas.refuse_non_finite_theta(theta)

@@ -25,7 +25,7 @@ def lost_rows(size: Size) -> list[Warning]:
 
 
 def _separating(problem: Problem, ray: np.ndarray) -> list[str | int]:
-    """The columns that a direction moves, with each factor's levels taken against their commonest."""
+    """The columns that a direction moves, each factor's levels against their commonest."""
     if problem.loss.is_softmax:
         ray = ray - np.sort(ray, axis=0)[(len(ray) - 1) // 2]
     schema, sizes = problem.design.schema, np.sqrt(problem.plain_squares())
@@ -62,8 +62,8 @@ def _separating(problem: Problem, ray: np.ndarray) -> list[str | int]:
 def _separation(problem: Problem, ray: np.ndarray) -> str:
     if not (columns := _separating(problem, ray)):
         return (
-            "separation: the cost falls for ever along the intercept, so there is no finite optimum. "
-            "y, or one of its classes, has no row on the other side."
+            "separation: the cost falls for ever along the intercept, so there is no finite "
+            "optimum. y, or one of its classes, has no row on the other side."
         )
     others = " The other coefficients have converged." * (len(columns) < problem.size - 1)
     penalised = problem.penalty.has_l1 or problem.penalty.has_l2

@@ -16,8 +16,8 @@ from fastgd.data.matrices.matrix import in_place_storage
 from fastgd.errors import interruptible
 from fastgd.kernels.storage import read_only
 from fastgd.losses.loss import NAMED
+from fastgd.metrics import compiled
 from fastgd.objective.centring import even_step, medians
-from fastgd.solvers import small
 from fastgd.solvers.driver import EXACT
 from fastgd.solvers.plan import suits_compiled_squares
 
@@ -48,7 +48,7 @@ def least_squares(X: Any, y: Any, weights: Any, l2: Any) -> Model | None:
     strengths = np.zeros((2, 1 + features))
     strengths[1, 1:] = l2
     targets = floats(y, 0, rows).reshape(outputs, rows), floats(weights, 0, rows)
-    found, history, passes = small.squares(cells, *targets, X, shift, (strengths, True), None)
+    found, history, passes = compiled.squares(cells, *targets, X, shift, (strengths, True), None)
     if not (cost := float(history[1])) >= 0:
         return None
     return Model(

@@ -2,10 +2,11 @@
 
 import contextlib
 import warnings
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastgd.api import direct, scoring
 from fastgd.api import theta as thetas
@@ -13,12 +14,13 @@ from fastgd.api.cautions import lost_rows, shortfall
 from fastgd.api.model import Model
 from fastgd.api.problems import Definition, Posed, pose
 from fastgd.api.progress import Progress
+from fastgd.api.types import Data, LossLike, PerRow, TableOptions
 from fastgd.data.sources.source import Chunk
 from fastgd.errors import ConvergenceWarning, interruptible, listing
 from fastgd.objective.problem import Point, Problem
+from fastgd.options import check_count, check_positive
 from fastgd.solvers import default
 from fastgd.solvers.driver import Step, Watchers, drive
-from fastgd.solvers.first_order import check_count, check_positive
 from fastgd.solvers.sgd import SGD
 from fastgd.solvers.textbook import GradientDescent
 
@@ -88,7 +90,7 @@ class Fitted(NamedTuple):
 
 @interruptible
 def fit_without_warning(
-    data: Chunk, definition: Definition, run: Run, table: dict[str, Any], scored: bool = False
+    data: Chunk, definition: Definition, run: Run, table: Mapping[str, Any], scored: bool = False
 ) -> Fitted:
     """`fit`, for front ends that report in their own way."""
     limit = check_run(run.solver, run.tol, run.max_steps, run.callback)
@@ -130,25 +132,25 @@ def fit_without_warning(
 
 
 def fit(
-    X: Any,
-    y: Any = None,
-    loss: Any = "squared",
-    l1: Any = 0.0,
-    l2: Any = 0.0,
+    X: Data,
+    y: PerRow = None,
+    loss: LossLike = "squared",
+    l1: ArrayLike = 0.0,
+    l2: ArrayLike = 0.0,
     intercept: bool = True,
-    weights: Any = None,
-    offset: Any = None,
+    weights: PerRow = None,
+    offset: PerRow = None,
     solver: Solver = None,
-    start: Any = None,
+    start: ArrayLike | Model | None = None,
     tol: float | None = None,
     max_steps: int | None = None,
     callback: Callable[[Step], Any] | None = None,
     record_path: bool = False,
     progress: bool | None = None,
     *,
-    classes: Any = None,
+    classes: ArrayLike | None = None,
     positive: bool = False,
-    **table: Any,
+    **table: Unpack[TableOptions],
 ) -> Model:
     """Fit a linear model: minimise Σ w·loss(y, z) / Σ w + l1·‖coef‖₁ + ½·l2·‖coef‖².
 

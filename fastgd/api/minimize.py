@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastgd.api.cautions import shortfall
 from fastgd.api.fit import Solver, check_run
@@ -37,7 +38,7 @@ class Minimum:
 @interruptible
 def minimize(
     function: Callable[[np.ndarray], tuple[Any, Any]],
-    start: Any,
+    start: ArrayLike,
     solver: Solver = None,
     tol: float | None = None,
     max_steps: int | None = None,

@@ -4,8 +4,8 @@ import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Generator
-from typing import Any
+from collections.abc import Callable, Generator, Mapping
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from fastgd.api import display, prediction, saving, scoring
 from fastgd.api import theta as thetas
 from fastgd.api.prediction import Predictor
 from fastgd.api.problems import Posed, with_targets
+from fastgd.api.types import Data, PerRow, ReadOptions
 from fastgd.data.batch import Batch
 from fastgd.data.open import BY_POSITION, open_data
 from fastgd.data.sources.source import Chunk, Source
@@ -100,7 +101,7 @@ class Model:
         return self.theta[self.has_intercept :]
 
     @property
-    def intercept(self) -> Any:
+    def intercept(self) -> np.float64 | np.ndarray:
         """A float, or (outputs,). Zero with `intercept=False`."""
         return self.theta[0] if self.has_intercept else np.zeros(self.theta.shape[1:])[()]
 
@@ -118,7 +119,7 @@ class Model:
         theta[:, 0], theta[:, 1:] = self.centred_intercept, self.coef.T
         return Predictor(theta, None if self.shift is None else read_only(self.shift), finish)
 
-    def _open(self, data: Chunk, options: dict[str, Any], stack: contextlib.ExitStack) -> Source:
+    def _open(self, data: Chunk, options: Mapping[str, Any], stack: contextlib.ExitStack) -> Source:
         purpose = Purpose(labels=self.loss.classifies)
         source = open_data(data, options, stack, self.schema or BY_POSITION, purpose).source
         return source.transformed(functools.partial(_with_offset, self.loss, self.has_offset))
@@ -129,11 +130,14 @@ class Model:
         return self._predictor(functools.partial(prediction.labels, self.classes))
 
     @interruptible
-    def _map(self, predictor: Predictor, data: Chunk, options: dict[str, Any]) -> Any:
+    def _map(self, predictor: Predictor, data: Chunk, options: Mapping[str, Any]) -> np.ndarray:
         with contextlib.ExitStack() as stack:
-            return self._open(data, options, stack).map_rows(predictor, predictor.empty())
+            found: np.ndarray = self._open(data, options, stack).map_rows(
+                predictor, predictor.empty()
+            )
+            return found
 
-    def predict(self, X: Any, offset: Any = None, **table: Any) -> Any:
+    def predict(self, X: Data, offset: PerRow = None, **table: Unpack[ReadOptions]) -> np.ndarray:
         """The mean response, (rows,) or (rows, targets), or a classifier's labels.
 
         X is of any kind that `fit` takes; for Dask the result is lazy. A table's columns are
@@ -141,16 +145,24 @@ class Model:
         """
         return self._map(self._default_predictor(), Chunk(X, offset=offset), table)
 
-    def predict_proba(self, X: Any, offset: Any = None, **table: Any) -> Any:
+    def predict_proba(
+        self, X: Data, offset: PerRow = None, **table: Unpack[ReadOptions]
+    ) -> np.ndarray:
         """A classifier's probabilities: (rows, classes), in the order of `classes`."""
         return self._map(self._probability_predictor(), Chunk(X, offset=offset), table)
 
-    def predict_scores(self, X: Any, offset: Any = None, **table: Any) -> Any:
+    def predict_scores(
+        self, X: Data, offset: PerRow = None, **table: Unpack[ReadOptions]
+    ) -> np.ndarray:
         """intercept + X @ coef + offset, before the link: (rows,) or (rows, outputs)."""
         return self._map(self._predictor(prediction.squeezed), Chunk(X, offset=offset), table)
 
     def predict_batches(
-        self, X: Any, offset: Any = None, probabilities: bool = False, **table: Any
+        self,
+        X: Data,
+        offset: PerRow = None,
+        probabilities: bool = False,
+        **table: Unpack[ReadOptions],
     ) -> Generator[np.ndarray, None, None]:
         """As `predict` or `predict_proba`, for files or chunks, a batch of rows at a time."""
         predictor = self._probability_predictor() if probabilities else self._default_predictor()
@@ -170,7 +182,7 @@ class Model:
         return self._predictor(prediction.probabilities)
 
     def problem_on(
-        self, data: Chunk, options: dict[str, Any], stack: contextlib.ExitStack
+        self, data: Chunk, options: Mapping[str, Any], stack: contextlib.ExitStack
     ) -> tuple[Problem, np.ndarray]:
         """The model's loss on some data, without its penalty, and the model's theta for that."""
         predictor = self._predictor(prediction.squeezed)
@@ -189,12 +201,12 @@ class Model:
 
     def score(
         self,
-        X: Any,
-        y: Any = None,
-        weights: Any = None,
-        offset: Any = None,
+        X: Data,
+        y: PerRow = None,
+        weights: PerRow = None,
+        offset: PerRow = None,
         metric: str | None = None,
-        **table: Any,
+        **table: Unpack[ReadOptions],
     ) -> float:
         """R², accuracy for a classifier, or the share of deviance explained for other links.
 

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -104,7 +104,7 @@ def _found_classes(labels: set[Any], opened: Opened, fitting: bool) -> np.ndarra
 def pose(
     data: Chunk,
     definition: Definition,
-    options: dict[str, Any],
+    options: Mapping[str, Any],
     stack: contextlib.ExitStack,
     fitting: bool = False,
     mini_batches: bool = False,

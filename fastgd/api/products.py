@@ -4,7 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from fastgd.api.types import MatrixLike
 from fastgd.data.arrays import as_numbers, as_vector, is_sparse
 from fastgd.data.batch import Batch, as_matrix
 from fastgd.data.matrices import products
@@ -157,17 +159,17 @@ def _vector(value: Any, name: str) -> np.ndarray:
     return array
 
 
-def matvec(A: Any, x: Any, out: np.ndarray | None = None) -> np.ndarray:
+def matvec(A: MatrixLike, x: ArrayLike, out: np.ndarray | None = None) -> np.ndarray:
     """A @ x, for a dense or sparse A of (m, n) and x of (n,). The result is (m,)."""
     return _multiply({"A": operand(A, "A"), "x": _vector(x, "x")}, False, out)
 
 
-def rmatvec(A: Any, r: Any, out: np.ndarray | None = None) -> np.ndarray:
+def rmatvec(A: MatrixLike, r: ArrayLike, out: np.ndarray | None = None) -> np.ndarray:
     """A.T @ r, for a dense or sparse A of (m, n) and r of (m,). The result is (n,)."""
     return _multiply({"A": operand(A, "A"), "r": _vector(r, "r")}, True, out)
 
 
-def matmul(A: Any, B: Any, out: np.ndarray | None = None) -> np.ndarray:
+def matmul(A: MatrixLike, B: MatrixLike, out: np.ndarray | None = None) -> np.ndarray:
     """A @ B, for A of (m, k) and B of (k, n). The result is (m, n).
 
     Either may be a vector, and one may be sparse.
@@ -183,7 +185,7 @@ def _gram(A: Any, _: Any, *rest: np.ndarray) -> None:
     out[...] = products.gram_matrix(batch, np.float32 if single else np.float64)
 
 
-def gram(A: Any, weights: Any = None) -> np.ndarray:
+def gram(A: MatrixLike, weights: ArrayLike | None = None) -> np.ndarray:
     """A.T @ diag(weights) @ A, for a dense or sparse A of (m, n). The result is (n, n)."""
     A = operand(A, "A")
     rows, columns = A.shape

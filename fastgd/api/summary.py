@@ -3,13 +3,14 @@
 import contextlib
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from fastgd.api import display
 from fastgd.api import theta as thetas
 from fastgd.api.model import Model
+from fastgd.api.types import Data, PerRow, ReadOptions
 from fastgd.data.batch import Span
 from fastgd.data.matrices.products import gram_effort, upper_gram
 from fastgd.data.sources.source import Chunk
@@ -187,13 +188,13 @@ def _measure(
 @interruptible
 def summary(
     model: Model,
-    X: Any,
-    y: Any = None,
+    X: Data,
+    y: PerRow = None,
     cov: str | None = None,
-    weights: Any = None,
-    offset: Any = None,
+    weights: PerRow = None,
+    offset: PerRow = None,
     level: float = 0.95,
-    **table: Any,
+    **table: Unpack[ReadOptions],
 ) -> Summary:
     """Standard errors, intervals and p-values of an unpenalised model, on its own data.
 

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -39,7 +39,7 @@ class Opened(NamedTuple):
     target_stated: bool = False
 
 
-def _refuse_options(options: dict[str, Any], allowed: tuple[str, ...]) -> None:
+def _refuse_options(options: Mapping[str, Any], allowed: tuple[str, ...]) -> None:
     for name in options:
         if name in allowed:
             continue
@@ -125,7 +125,7 @@ def _open_arrays(data: Chunk, stream: Source | None) -> Opened:
 
 
 def _open_files(
-    data: Chunk, options: dict[str, Any], known: Schema | None, stack: contextlib.ExitStack
+    data: Chunk, options: Mapping[str, Any], known: Schema | None, stack: contextlib.ExitStack
 ) -> "Files":
     import_extra("pyarrow", "files")
     from fastgd.data.files.table import Files
@@ -139,7 +139,7 @@ def _open_table(
     data: Chunk,
     origin: "Files | Frame",
     stream: Source | None,
-    options: dict[str, Any],
+    options: Mapping[str, Any],
     known: Schema | None,
     purpose: Purpose,
 ) -> Opened:
@@ -179,7 +179,7 @@ def _is_one_row(X: Any, known: Schema | None) -> bool:
 
 def open_data(
     data: Chunk,
-    options: dict[str, Any],
+    options: Mapping[str, Any],
     stack: contextlib.ExitStack,
     known: Schema | None = None,
     purpose: Purpose = Purpose(),  # noqa: B008

@@ -22,7 +22,7 @@ _THREADED_SIDE = 64
 
 
 class DenseMetric(FactoredMetric):
-    """It takes over `hessian`, which is as `Problem.hessian` gives it, and in float32 if `rough`."""
+    """It takes over `hessian`, as `Problem.hessian` gives it: in float32 if `rough`."""
 
     def __init__(
         self,

@@ -56,7 +56,7 @@ class IterativeMetric(Metric):
     def _conjugate(
         self, right: np.ndarray, free: np.ndarray | None, enough: Callable[..., bool]
     ) -> tuple[np.ndarray, bool]:
-        """H⁻¹ right, until `enough(solution, residual, its share of the first)`; and whether it was."""
+        """H⁻¹ right, until `enough(solution, residual, share left)`; and whether it was."""
         found, residual, direction = np.zeros(right.shape), right.copy(), np.zeros(right.shape)
         first = last = 0.0
         for _ in range(_MOST_PRODUCTS):

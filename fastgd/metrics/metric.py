@@ -83,7 +83,7 @@ class Metric(abc.ABC):
 
 
 class GivenMetric(Metric):
-    """Stands for one that gave an exact step elsewhere, such as in a kernel, for that step's proof."""
+    """Stands for one that gave an exact step elsewhere, such as in a kernel, for its proof."""
 
     exact = True
 
@@ -103,7 +103,7 @@ class GivenMetric(Metric):
 
     @property
     def may_hide_rows(self) -> bool:
-        """Whatever gave the step had a well-conditioned factor, but for entries without curvature."""
+        """The step's own factor was well conditioned, but for entries without curvature."""
         return not self.diagonal[:, 1 - self.problem.intercept :].all()
 
     def rounding(self, theta: np.ndarray) -> float:

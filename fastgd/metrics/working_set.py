@@ -9,7 +9,7 @@ _ROUNDING = 1e-12
 
 
 def violations(problem: Problem, point: Point) -> np.ndarray:
-    """By how much each slope outweighs l1: infinity for an entry in use, and below 0 if it does not."""
+    """Each KKT violation: by how much a slope outweighs l1. Infinity for an entry in use."""
     penalty = problem.penalty
     pull = -point.gradient if penalty.positive else np.abs(point.gradient)
     in_use = (point.theta != 0) | ~penalty.kinked

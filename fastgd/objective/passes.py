@@ -8,6 +8,7 @@ from fastgd.data.batch import Batch, Effort, Span
 from fastgd.data.matrices.matrix import storage_of
 from fastgd.data.matrices.products import upper_gram
 from fastgd.kernels.passes import compensated, fused
+from fastgd.kernels.products.moments import sparse_moments
 from fastgd.kernels.simd.registers import LANES
 from fastgd.kernels.storage import NOTHING, Sparse, read_only, select_columns
 from fastgd.objective.curvature import Curvature, Scoring, column_sums, scores
@@ -106,7 +107,13 @@ def class_pair_sums(
 
 def diagonal_sums(scoring: Scoring, theta: np.ndarray, damping: float, span: Span) -> Any:
     curvature = Curvature.at(scoring, theta, damping, span).diagonal
-    return tuple(column_sums(span.X, scoring.shift, curvature, squared) for squared in (None, True))
+    if not isinstance(span.X, Sparse):
+        return tuple(column_sums(span.X, scoring.shift, curvature, own) for own in (None, True))
+    sums = np.empty((2, *theta.shape))
+    sums[:, :, 0] = curvature.sum(axis=1)
+    for output, weights in enumerate(curvature):
+        sums[:, output, 1:] = sparse_moments(span.X, scoring.shift, weights).T
+    return tuple(sums)
 
 
 def product_sums(

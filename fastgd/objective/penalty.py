@@ -61,7 +61,7 @@ class Penalty:
         return np.maximum(theta - np.clip(theta, -rate * self.l1, rate * self.l1), self.lower)
 
     def duality_gap(self, theta: np.ndarray, pull: np.ndarray) -> tuple[float, float]:
-        """penalty(theta) + penalty*(pull) − pull·theta, over the entries that have a penalty or bound.
+        """penalty(theta) + penalty*(pull) − pull·theta, where there is a penalty or bound.
 
         Without l2, the conjugate is infinite for a pull beyond l1. Such a pull is taken as cut back
         to l1, and the second result is the largest share of l1 that had to be cut.

@@ -1,4 +1,4 @@
-"""Quick looks at a few rows of a design, by which a fit is planned. A wrong answer only costs time."""
+"""Quick looks at a few rows of a design, for planning a fit. A wrong answer only costs time."""
 
 import numpy as np
 

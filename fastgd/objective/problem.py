@@ -222,7 +222,7 @@ class Problem:
     def _hessian_of_many_classes(
         self, theta: np.ndarray, columns: np.ndarray | None, size: int, dtype: Any
     ) -> np.ndarray:
-        """One large Gram matrix has all blocks between classes, for less than their many small ones."""
+        """One large Gram matrix has all blocks between classes, sooner than many small ones."""
         side, own = self.outputs * size, [(a, a) for a in range(self.outputs)]
         task = functools.partial(passes.class_pair_sums, self.scoring, theta, columns, dtype)
         upper = self.source.over_spans(task, gram_effort(side, 1, 64 * self.outputs))

@@ -1,17 +1,24 @@
 """The cost at each step."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastgd import GradientDescent
 from fastgd.api.fit import Run, fit_without_warning
 from fastgd.api.fit import fit as fit_model
 from fastgd.api.problems import Definition
+from fastgd.api.surfaces import stable_rate
+from fastgd.api.types import Data, PerRow
 from fastgd.data.sources.source import Chunk
 from fastgd.errors import DivergenceError
 from fastgd.plot.common import axes_or_new, steps_to_draw
-from fastgd.solvers.textbook import GradientDescent, stable_limit
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from fastgd import Minimum, Model
 
 
 def _draw_history(ax: Any, costs: np.ndarray, **style: Any) -> None:
@@ -23,7 +30,7 @@ def _draw_history(ax: Any, costs: np.ndarray, **style: Any) -> None:
         ax.set_yscale("log")
 
 
-def history(model: Any, ax: Any = None, **style: Any) -> Any:
+def history(model: "Model | Minimum", ax: "Axes | None" = None, **style: Any) -> "Axes":
     """The cost at each step, of a `Model`, a `Minimum`, a `DivergenceError` or an array."""
     ax = axes_or_new(ax)
     _draw_history(ax, np.asarray(getattr(model, "history", model), float), **style)
@@ -31,13 +38,13 @@ def history(model: Any, ax: Any = None, **style: Any) -> Any:
 
 
 def learning_rates(
-    X: Any,
-    y: Any = None,
+    X: Data,
+    y: PerRow = None,
     rates: Sequence[float] | None = None,
     steps: int = 50,
-    ax: Any = None,
+    ax: "Axes | None" = None,
     **options: Any,
-) -> Any:
+) -> "Axes":
     """The cost history of textbook descent at each of `rates`. `options` go to `fit`.
 
     For the squared loss, the default rates are one too small, one right, and one that diverges.
@@ -50,7 +57,7 @@ def learning_rates(
             Run(GradientDescent(steps=0)),
             {},
         )
-        if not (limit := stable_limit(unmoved.problem)):
+        if not (limit := stable_rate(unmoved)):
             raise ValueError("only the squared loss has a known stable rate: give the rates=")
         rates, notes = [limit / 200, limit / 4, limit * 1.03], [": too small", ": right", ""]
     ax, lowest, first = axes_or_new(ax), np.inf, 0.0

@@ -1,15 +1,22 @@
 """The data, with what was fitted to it."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fastgd.api import prediction
 from fastgd.api.model import Model
+from fastgd.api.surfaces import problem_in_memory, some_rows
+from fastgd.api.types import Data, PerRow
 from fastgd.data.batch import Batch, make_batch
 from fastgd.data.sources.source import Chunk
-from fastgd.plot.common import MOST_POINTS, axes_or_new, literal, problem_in_memory, some_rows
+from fastgd.plot.common import MOST_POINTS, axes_or_new, literal
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from fastgd import Model
 
 Expand = Callable[[np.ndarray], np.ndarray]
 
@@ -36,12 +43,12 @@ def _draw_classes(ax: Any, model: Model, inputs: np.ndarray, codes: Any, expand:
 
 def fit(
     model: Model,
-    X: Any,
-    y: Any = None,
-    ax: Any = None,
+    X: Data,
+    y: PerRow = None,
+    ax: "Axes | None" = None,
     expand: Expand | None = None,
-    offset: Any = None,
-) -> Any:
+    offset: PerRow = None,
+) -> "Axes":
     """The data with the fitted line or curve, or for two inputs a classifier's boundary.
 
     Args:
@@ -50,13 +57,13 @@ def fit(
         expand: For features that are made from one or two inputs: X then holds the inputs, and
             `expand(inputs)` gives the (rows, features).
     """
-    names = (not expand and model.feature_names) or ["x" if np.ndim(X) == 1 else "x₁", "x₂"]
+    names = (not expand and model.feature_names) or ["x" if np.asarray(X).ndim == 1 else "x₁", "x₂"]
     if expand:
         batch = make_batch(X, y, None, offset)
         batch = batch.take(some_rows(batch.rows, MOST_POINTS))
         inputs = batch.X.dense(slice(None))
         data = Chunk(
-            expand(inputs[:, 0] if np.ndim(X) == 1 else inputs), batch.y, None, batch.offset
+            expand(inputs[:, 0] if np.asarray(X).ndim == 1 else inputs), batch.y, None, batch.offset
         )
     batch = problem_in_memory(model, data if expand else Chunk(X, y, None, offset)).source.first()
     batch, ax = batch.take(some_rows(batch.rows, MOST_POINTS)), axes_or_new(ax)
@@ -75,7 +82,7 @@ def fit(
         model,
         batch,
         inputs,
-        expand if np.ndim(X) == 1 or not expand else lambda x: expand(x[:, None]),
+        expand if np.asarray(X).ndim == 1 or not expand else lambda x: expand(x[:, None]),
         literal(names[0]),
     )
     return ax

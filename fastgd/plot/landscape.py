@@ -1,57 +1,20 @@
 """The cost over the parameters, with the path of descent."""
 
-from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastgd.api.model import Model
+from fastgd.api.surfaces import cost_surface
+from fastgd.api.types import Data, PerRow
 from fastgd.data.sources.source import Chunk
-from fastgd.objective.gram_sums import Quadratic
-from fastgd.objective.penalty import Penalty
-from fastgd.objective.problem import Problem
-from fastgd.plot.common import axes_or_new, problem_in_memory, pyplot, some_rows, steps_to_draw
-from fastgd.solvers import default
+from fastgd.plot.common import axes_or_new, pyplot, steps_to_draw
 
-#: The cost of a loss that is not quadratic is mapped on this many rows.
-_MAPPED_ROWS = 20_000
-_GRID = 70
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
-
-def _landscape(
-    model: Model, data: Chunk, l1: Any, l2: Any
-) -> tuple[Sequence[np.ndarray], np.ndarray, np.ndarray]:
-    """A grid over each parameter, J on it, and the optimum. The grid holds the path of descent."""
-    if model.theta.ndim > 1 or len(model.theta) > 2:
-        raise ValueError(
-            f"the cost can be drawn over one or two parameters, not {model.theta.size}"
-        )
-    plain = problem_in_memory(model, data)
-    batch = plain.source.first()
-    if not model.loss.is_squared:
-        batch = batch.take(some_rows(batch.rows, _MAPPED_ROWS))
-    penalty = Penalty(len(model.coef), l1, l2)
-    problem = Problem(plain.design.on(batch), model.loss, penalty, 1)
-    first = 1 - model.has_intercept
-    best = problem.given(default.optimum(problem))[0, first:]
-    shown = np.vstack([best, model.theta, 0 * best if model.path is None else model.path])
-    reach = np.abs(shown - best).max(axis=0)
-    axes = [
-        np.linspace(b - 1.3 * r, b + 1.3 * r, _GRID)
-        for b, r in zip(best, reach + (reach == 0), strict=True)
-    ]
-    grid = np.meshgrid(*axes)
-    thetas = np.zeros((grid[0].size, problem.size))
-    thetas[:, first:] = np.column_stack([values.ravel() for values in grid])
-    thetas = problem.inner(thetas)
-    if model.loss.is_squared:
-        quadratic = Quadratic(problem)
-        costs = np.array([quadratic.estimate(theta[None])[0].cost for theta in thetas])
-    else:
-        costs = np.concatenate(
-            [problem.finish(part, problem.sums(part, False))[0] for part in np.split(thetas, _GRID)]
-        )
-    return grid, np.reshape(costs, grid[0].shape), best
+    from fastgd import Model
 
 
 def _path(model: Model) -> tuple[np.ndarray, np.ndarray]:
@@ -67,22 +30,22 @@ def _parameter_labels(model: Model) -> list[str]:
 
 def contour(
     model: Model,
-    X: Any,
-    y: Any = None,
-    ax: Any = None,
+    X: Data,
+    y: PerRow = None,
+    ax: "Axes | None" = None,
     *,
-    l1: Any = 0.0,
-    l2: Any = 0.0,
-    weights: Any = None,
-    offset: Any = None,
-) -> Any:
+    l1: ArrayLike = 0.0,
+    l2: ArrayLike = 0.0,
+    weights: PerRow = None,
+    offset: PerRow = None,
+) -> "Axes":
     """The contours of J over a model's two parameters, or its curve over one.
 
     The path of descent is drawn if the model was fitted with `record_path=True`. The options are
     those that the model was fitted with.
     """
     with np.errstate(all="ignore"):
-        grid, costs, best = _landscape(model, Chunk(X, y, weights, offset), l1, l2)
+        grid, costs, best = cost_surface(model, Chunk(X, y, weights, offset), l1, l2)
     (path, path_costs), labels, ax = _path(model), _parameter_labels(model), axes_or_new(ax)
     if len(grid) == 1:
         ax.plot(grid[0], costs, label="cost J")
@@ -103,20 +66,20 @@ def contour(
 
 def surface(
     model: Model,
-    X: Any,
-    y: Any = None,
-    ax: Any = None,
+    X: Data,
+    y: PerRow = None,
+    ax: "Axes | None" = None,
     *,
-    l1: Any = 0.0,
-    l2: Any = 0.0,
-    weights: Any = None,
-    offset: Any = None,
-) -> Any:
+    l1: ArrayLike = 0.0,
+    l2: ArrayLike = 0.0,
+    weights: PerRow = None,
+    offset: PerRow = None,
+) -> "Axes":
     """As `contour`, in three dimensions. An `ax` must have `projection="3d"`."""
     if model.theta.shape != (2,) or (ax is not None and ax.name != "3d"):
         raise ValueError('a surface needs a model of two parameters, and axes with projection="3d"')
     with np.errstate(all="ignore"):
-        grid, costs, _ = _landscape(model, Chunk(X, y, weights, offset), l1, l2)
+        grid, costs, _ = cost_surface(model, Chunk(X, y, weights, offset), l1, l2)
     (path, path_costs), labels, ax = (
         _path(model),
         _parameter_labels(model),

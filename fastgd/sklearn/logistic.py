@@ -10,6 +10,7 @@ from sklearn import linear_model
 from sklearn.utils import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
+from fastgd import Step
 from fastgd.api.fit import Run
 from fastgd.api.prediction import squeezed
 from fastgd.api.problems import Definition
@@ -17,7 +18,6 @@ from fastgd.data.batch import make_batch
 from fastgd.data.sources.source import Chunk
 from fastgd.data.targets import labels_in, sorted_classes
 from fastgd.sklearn.base import Translation, total_weight
-from fastgd.solvers.driver import Step
 
 
 @functools.cache

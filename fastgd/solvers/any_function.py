@@ -1,4 +1,4 @@
-"""L-BFGS on a user's own function. It may not be convex, so its minimum is local and has no proof."""
+"""L-BFGS on a user's own function. It may not be convex, so its minimum has no proof."""
 
 from collections.abc import Callable
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastgd.metrics.compiled import newton_steps
 from fastgd.metrics.metric import Metric, Proposal
 from fastgd.objective import probes
 from fastgd.objective.levels import disjoint_columns
@@ -104,7 +105,9 @@ def _rough_optimum(rows: Problem, point: Point) -> np.ndarray | None:
     shape, found = shape_of(rows), list[np.ndarray]()
     gap, kinds = shape.parameters / shape.rows, [stage.kind for stage in plan(shape)]
     if kinds[0] is Kind.COMPILED:
-        points, proposal, _ = small.newton_steps(rows, shape, point.theta, 0.0, gap, rough=True)
+        points, proposal, _ = newton_steps(
+            rows, shape.hessian_passes, point.theta, 0.0, gap, rough=True
+        )
         return points[-1].theta + proposal.step if points else None
 
     def judge(at: Point, _: Metric, proposal: Proposal, __: Situation) -> Verdict:

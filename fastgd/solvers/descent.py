@@ -202,7 +202,7 @@ class _Descent:
         return verdict.stop or False
 
     def _consult(self, proposal: Proposal, failed: bool) -> Generator[Point, None, Stop | bool]:
-        """Why to stop; or else whether anything has changed, so that the proposal is out of date."""
+        """Why to stop; or else whether anything has changed, which outdates the proposal."""
         recent = math.fsum(self.falls[-max(3, len(self.falls) // 4) :]) if self.falls else math.inf
         fresh = not self.age or self.method.is_quadratic
         situation = Situation(fresh, failed or self.stuck >= 2, failed, recent)

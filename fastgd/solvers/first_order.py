@@ -1,33 +1,13 @@
-"""What textbook and mini-batch descent share: their options, and knowing when to stop."""
+"""What textbook and mini-batch descent share: the columns as given, and knowing when to stop."""
 
 import math
-import numbers
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from fastgd.objective.problem import Point, Problem
 from fastgd.solvers import default
 from fastgd.solvers.driver import Diverged, Outcome, Stop, run_quietly
-
-
-def check_count(value: Any, name: str, least: int, optional: bool = True) -> None:
-    if value is None and optional:
-        return
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise TypeError(f"{name} must be a whole number, not {value!r}")
-    if value < least:
-        raise ValueError(f"{name} must be at least {least}, not {value}")
-
-
-def check_positive(value: Any, name: str) -> None:
-    if value is None:
-        return
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} must be a number, not {value!r}")
-    if not 0 < float(value) < math.inf:
-        raise ValueError(f"{name} must be finite and above 0, not {value}")
 
 
 def as_given(problem: Problem, evaluate: Callable[[np.ndarray], Point], theta: np.ndarray) -> Point:

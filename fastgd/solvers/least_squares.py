@@ -6,6 +6,7 @@ import numpy as np
 
 from fastgd.kernels.passes import compensated
 from fastgd.kernels.solvers.small_squares import WELL_CONDITIONED
+from fastgd.metrics.compiled import PRECISE_CELLS
 from fastgd.metrics.dense import DenseMetric
 from fastgd.metrics.factor import TRUSTED
 from fastgd.metrics.metric import Proposal
@@ -15,7 +16,6 @@ from fastgd.solvers.descent import Situation
 from fastgd.solvers.driver import STALLED, Steps, Stop
 from fastgd.solvers.proof import PROMISED, Judge, Tolerance
 from fastgd.solvers.shape import Shape
-from fastgd.solvers.small import PRECISE_CELLS
 from fastgd.solvers.start import first_point
 
 #: The proven error of predictions, relative to y's spread, at which sampled descent stops.

@@ -82,7 +82,7 @@ def advance(
     noise: float,
     flat: float,
 ) -> Trial | None:
-    """Search along a proposal, as `_search` does. An orthant-wise one stops coefficients at zero."""
+    """`_search` along a proposal. An orthant-wise one stops coefficients at zero."""
     direction, l1 = proposal.step, penalty.l1 if penalty and penalty.has_l1 else None
     sides = None
     if penalty and proposal.orthant_wise:

@@ -39,8 +39,8 @@ _SETTLED = 3.0
 #: A search among rows that are not yet spent is repeated only when their loss is down by this
 #: factor.
 _PROGRESS = 100.0
-#: Under this share of a typical loss, the rounding of off-centre columns can hide a row's curvature.
-#: From there on, the search for a direction is thorough.
+#: Under this share of a typical loss, the rounding of off-centre columns can hide a row's
+#: curvature. From there on, the search for a direction is thorough.
 _FAINT = 1e-7
 #: A step whose squared length, in the diagonal's metric, is this many times its gain runs between
 #: columns that all but agree. Taking it unseen would leave J to their rounding.
@@ -175,7 +175,7 @@ class Judge:
         return self._escape(point, ray, rounding) or done
 
     def _ray(self, point: Point, metric: Metric) -> Ray | None:
-        """For a metric without the spent tails. Only entries without a penalty can grow for ever."""
+        """For a metric without the spent tails. Only unpenalised entries can grow for ever."""
         rows, penalty = metric.problem, self.problem.penalty
         free = np.flatnonzero(penalty.free)
         most = _MOST_PROJECTED if penalty.smooth else MOST_DENSE  # or else the metric's own serves

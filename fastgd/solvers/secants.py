@@ -59,7 +59,7 @@ class Secants:
     def proposal(
         self, point: Point, metric: Metric, penalty: Penalty | None, rescale: bool
     ) -> Proposal:
-        """With kinks it is orthant-wise: a coefficient leaves zero only to the side that its slope says."""
+        """With kinks it is orthant-wise: a coefficient leaves zero only down its slope."""
         if penalty is None or penalty.smooth:
             step = self._direction(point.gradient, metric.solve, rescale)
             return Proposal(step, -0.5 * inner(step, point.gradient))

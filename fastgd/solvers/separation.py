@@ -80,7 +80,7 @@ def _moving(problem: Problem, null: NullSpace) -> tuple[Any, np.ndarray]:
 
 
 def _program(problem: Problem, basis: Any, rows: Any, total: np.ndarray) -> np.ndarray | None:
-    """Amounts of the basis that worsen none of `rows`, and improve as many as they can, or `total`."""
+    """Amounts of the basis that worsen none of `rows`, and improve most of them, or `total`."""
     from scipy import optimize, sparse
 
     rows = sparse.vstack([rows, sparse.csr_array(total[None])], format="csr")

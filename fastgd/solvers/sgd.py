@@ -9,19 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from fastgd.data.batch import Batch, Effort
-from fastgd.kernels.passes.epoch import Rule, run_batches
-from fastgd.losses.workspace import BLOCK
+from fastgd.kernels.passes.epoch import Rule
 from fastgd.metrics.dense import DenseMetric
 from fastgd.metrics.diagonal import DiagonalMetric
 from fastgd.objective.curvature import Scoring
+from fastgd.objective.epochs import epoch_on
 from fastgd.objective.problem import Point, Problem
+from fastgd.options import check_count, check_positive
 from fastgd.solvers.driver import STALLED, Steps, Stop
 from fastgd.solvers.first_order import (
     Arrival,
     as_given,
-    check_count,
-    check_positive,
     divergence,
     optimum_from,
 )
@@ -33,41 +31,6 @@ _MOST_DENSE = 512
 _DAMPING = 0.1
 #: With a true metric, an epoch at rate·steps = this shrinks the error by e to that power.
 _REACH = 8
-#: About how many multiplications one call of the kernel makes, since Ctrl-C waits for it.
-_CALL_WORK = 1 << 25
-
-
-def _run_length(batch_size: int) -> int:
-    """How many neighbouring rows are shuffled as one: whole cache lines, but several to a batch."""
-    longest = min(BLOCK, max(1, batch_size // 8))
-    return next(run for run in range(longest, 0, -1) if batch_size % run == 0)
-
-
-def _epoch_on(scoring: Scoring, rule: Rule, batch_size: int, state: Any, batch: Batch) -> Any:
-    theta, seed = state[0].copy(), state[1]
-    random, run = np.random.default_rng(seed), _run_length(batch_size)
-    whole = (
-        batch.X.in_place
-        and batch.targets == 1
-        and all(
-            v is None or (v.dtype == np.float64 and v.flags.c_contiguous)
-            for v in (batch.weights, batch.offset)
-        )
-    )
-    windows = [(0, batch.rows)] if whole else batch.ranges(Effort())
-    work = (
-        theta.size
-        + rule.inverse.size
-        + batch_size * len(theta) * (batch.X.row_bytes / 8 + 64 / run)
-    )
-    runs_per_call = max(1, int(_CALL_WORK / work)) * (batch_size // run)
-    for window in random.permutation(len(windows)):
-        span = batch.span(*windows[window])
-        runs, loss = random.permutation(-(-span.X.rows // run)), scoring.loss.compiled()
-        for first in range(0, len(runs), runs_per_call):
-            part = runs[first : first + runs_per_call]
-            run_batches(tuple(span), scoring.shift, theta, loss, rule, part, run, batch_size)
-    return theta, int(random.integers(2**63))
 
 
 def _plain_rule(problem: Problem, rate: float) -> Rule:
@@ -143,7 +106,7 @@ class SGD:
         self, problem: Problem, shift: Any, rule: Rule, theta: np.ndarray, index: int
     ) -> Any:
         step = functools.partial(
-            _epoch_on, Scoring(problem.loss, shift), rule, self._batch_size(problem)
+            epoch_on, Scoring(problem.loss, shift), rule, self._batch_size(problem)
         )
         return problem.source.scan(step, (theta, [self.seed, index]))[0]
 

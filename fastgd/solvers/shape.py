@@ -69,6 +69,10 @@ class Shape:
         return blocks * gram_time(self.rows, self.size) + factor_time(self.parameters)
 
     @property
+    def hessian_passes(self) -> float:
+        return 1 + self.hessian_time / self.pass_time
+
+    @property
     def diagonal_step_time(self) -> float:
         shared = 1 if self.sparse else self.outputs**0.5  # outputs share the read
         return self.pass_time / shared + _STEP + 12 * self.size * self.outputs

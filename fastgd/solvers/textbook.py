@@ -10,13 +10,12 @@ import numpy as np
 from fastgd.objective.gram_sums import Quadratic
 from fastgd.objective.problem import Point, Problem
 from fastgd.objective.vectors import inner
+from fastgd.options import check_count, check_positive
 from fastgd.solvers.driver import STALLED, Outcome, Steps, Stop
 from fastgd.solvers.first_order import (
     Arrival,
     Growth,
     as_given,
-    check_count,
-    check_positive,
     optimum_from,
 )
 

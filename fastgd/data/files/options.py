@@ -2,7 +2,7 @@
 
 import codecs
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 
@@ -19,7 +19,7 @@ class CsvOptions:
     na_values: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, options: dict[str, Any]) -> "CsvOptions":
+    def of(cls, options: Mapping[str, Any]) -> "CsvOptions":
         given = {name: options[name] for name in CSV_OPTIONS if options.get(name) is not None}
         marks = given.get("na_values", ())
         marks = marks if isinstance(marks, Iterable) and not isinstance(marks, str) else [marks]

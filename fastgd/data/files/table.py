@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,7 +64,7 @@ class Files:
     def __init__(
         self,
         pattern: Any,
-        options: dict[str, Any],
+        options: Mapping[str, Any],
         wanted: Iterable[Any],
         stack: contextlib.ExitStack,
     ) -> None:

@@ -42,7 +42,7 @@ class _Tally(NamedTuple):
     declared: list[str | None]
 
 
-def choose_columns(names: Names, roles: Schema, options: dict[str, Any]) -> Choice:
+def choose_columns(names: Names, roles: Schema, options: Mapping[str, Any]) -> Choice:
     taken = roles.columns
     if options.get("features") is None:
         excluded = {*taken, *names.find_all(options.get("exclude"), "excluded column")}
@@ -64,7 +64,7 @@ def choose_columns(names: Names, roles: Schema, options: dict[str, Any]) -> Choi
     )
 
 
-def apply_schema(known: Schema, roles: Schema, options: dict[str, Any]) -> Schema:
+def apply_schema(known: Schema, roles: Schema, options: Mapping[str, Any]) -> Schema:
     """The features of `known`, with the target, weights and offset that `roles` names."""
     return dataclasses.replace(
         known,
