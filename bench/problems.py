@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 import fastgd as fg
 
@@ -115,6 +115,11 @@ def targets(spec, z, random):
     if spec.loss == "logistic" and spec.outputs > 2:
         return (z + random.gumbel(size=z.shape)).argmax(axis=1)
     z = z[:, 0] if spec.outputs == 1 else z
+    if "noiseless" in spec.hazards and spec.loss != "logistic":
+        z = z if spec.loss in ("squared", "huber") else np.clip(z, -20, 20)
+        return {"squared": z, "huber": z, "binomial": special.expit(z)}.get(
+            spec.loss, np.exp(z.clip(max=20))
+        )
     if spec.loss in ("squared", "huber"):
         heavy = spec.loss == "huber" or "heavy_tails" in spec.hazards
         return z + (random.standard_t(2, z.shape) if heavy else random.standard_normal(z.shape))
@@ -235,6 +240,7 @@ def draw_hostile(seed: int) -> Spec:
     """A small problem with a few hazards.
 
     One in ten has enough rows to be sampled. One in thirty is penalised, and wider than long.
+    One in twenty has no noise.
     """
     random = np.random.default_rng([seed, 2])
     large = random.random() < 0.1
@@ -246,7 +252,7 @@ def draw_hostile(seed: int) -> Spec:
         spec = dataclasses.replace(spec, **shape, l2=l2, outputs=min(spec.outputs, 3))
     return dataclasses.replace(
         spec,
-        hazards=tuple(map(str, hazards)),
+        hazards=(*map(str, hazards), *["noiseless"] * (seed % 20 == 14)),
         outputs=min(spec.outputs, 4),
         intercept=bool(random.random() < 0.9),
         positive=bool(random.random() < 0.06),

@@ -218,7 +218,11 @@ def fault(data, model):
         cost, least, floor = reference.cost(theta), reference.cost(best), reference.rounding(best)
         noise = np.sqrt(2 * abs(cost) * max(floor, reference.rounding(theta)))
     if data.spec.loss in ("poisson", "gamma", "tweedie"):  # as `terms` writes them, these cancel
-        floor += 10 * np.finfo(Long).eps * (reference.w @ (1 + reference.y)).sum()
+        floor += (
+            10
+            * np.finfo(Long).eps
+            * (reference.w @ (1 + reference.y * (1 + np.log1p(reference.y)))).sum()
+        )
     if not abs(model.cost - cost) <= 1e-9 * cost + noise + floor:
         return f"reports the cost {model.cost:.12g}, which is {float(cost):.12g}"
     if model.status not in ("converged", "separation"):

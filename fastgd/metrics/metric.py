@@ -65,8 +65,11 @@ class Metric(abc.ABC):
 
     def rounding(self, theta: np.ndarray) -> float:
         """The gap in J that rounding theta and the scores may leave."""
-        least = 0.0 if self.problem.loss.link_function.in_units_of_y else self.diagonal[:, 0].max()
-        return (2 * EPSILON) ** 2 * float(inner(theta * theta, self.diagonal + 0 * theta) + least)
+        problem = self.problem
+        # A logarithm near 0 has the rounding of the mean that it stands for.
+        others = problem.design.offset_square + (not problem.loss.link_function.in_units_of_y)
+        level = 1.0 if problem.loss.is_squared else float(self.diagonal[:, 0].max())
+        return (2 * EPSILON) ** 2 * (float((theta * theta * self.diagonal).sum()) + others * level)
 
     @property
     def may_hide_rows(self) -> bool:

@@ -37,6 +37,12 @@ class Design:
         """The places of a few typical rows in `head`."""
         return typical_rows(self.head)
 
+    @functools.cached_property
+    def offset_square(self) -> float:
+        """That of the largest offset among the typical rows, or 0."""
+        offset = self.head.offset
+        return 0.0 if offset is None else float(np.abs(offset[self.typical]).max()) ** 2
+
     def on(self, batch: Batch) -> "Design":
         """The same columns, with other rows."""
         return dataclasses.replace(self, source=Memory(batch), head=batch, sample=None)

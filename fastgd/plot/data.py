@@ -57,14 +57,13 @@ def fit(
         expand: For features that are made from one or two inputs: X then holds the inputs, and
             `expand(inputs)` gives the (rows, features).
     """
-    names = (not expand and model.feature_names) or ["x" if np.asarray(X).ndim == 1 else "x₁", "x₂"]
+    is_vector = np.ndim(X) == 1  # type: ignore[arg-type]
+    names = (not expand and model.feature_names) or ["x" if is_vector else "x₁", "x₂"]
     if expand:
         batch = make_batch(X, y, None, offset)
         batch = batch.take(some_rows(batch.rows, MOST_POINTS))
         inputs = batch.X.dense(slice(None))
-        data = Chunk(
-            expand(inputs[:, 0] if np.asarray(X).ndim == 1 else inputs), batch.y, None, batch.offset
-        )
+        data = Chunk(expand(inputs[:, 0] if is_vector else inputs), batch.y, None, batch.offset)
     batch = problem_in_memory(model, data if expand else Chunk(X, y, None, offset)).source.first()
     batch, ax = batch.take(some_rows(batch.rows, MOST_POINTS)), axes_or_new(ax)
     features = batch.X.dense(slice(None))
@@ -82,7 +81,7 @@ def fit(
         model,
         batch,
         inputs,
-        expand if np.asarray(X).ndim == 1 or not expand else lambda x: expand(x[:, None]),
+        expand if is_vector or not expand else lambda x: expand(x[:, None]),
         literal(names[0]),
     )
     return ax

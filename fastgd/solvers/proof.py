@@ -47,6 +47,8 @@ _FAINT = 1e-7
 _LONG_STEP = 1e6
 #: A last step that gains less than this share of J changes no digit that matters.
 _LEAST_GAIN = 1e-19
+#: The estimate of rounding is rough, so steps that have stopped gaining get this many times it.
+_STUCK_ROUNDING = 4
 #: Below this share of a typical loss, J may be going to zero.
 _VANISHING = 1e-2
 #: A bound that is this many times the gain shows that the metric is poor.
@@ -213,13 +215,18 @@ class Judge:
     def _last_step(
         self, point: Point, metric: Metric, proposal: Proposal, rows: DualSums
     ) -> Proposal | None:
-        """The step, if it gives more digits and needs no pass to check it."""
+        """The step, if it is sure to give more digits."""
         gain = proposal.gain + rows.modelled - rows.actual
         visible = gain > max(
             proposal.gain / 2, _LEAST_GAIN * point.cost + metric.rounding(point.theta)
         )
         if not (visible and np.all(metric.exact)) or rows.shrinkage:
             return None
+        if self.floor and -rows.lowest <= self.floor:  # rows without curvature could come back
+            gain = min(
+                gain,
+                point.cost * (1 + NOISE) - self.problem.evaluate(point.theta + proposal.step).cost,
+            )
         short = (proposal.step**2 * metric.diagonal).sum() < _LONG_STEP * gain
         return proposal._replace(gain=gain) if short else None
 
@@ -253,7 +260,7 @@ class Judge:
         problem, rows, ray, at = self.problem, metric.problem, None, point
         if verdict := self._all_separated(point, metric):
             return verdict
-        rounding = metric.rounding(point.theta)
+        rounding = metric.rounding(point.theta) * (_STUCK_ROUNDING if situation.stuck else 1)
         if rows.floor:
             if (ray := self._ray(point, metric)) and (
                 verdict := self._escape(point, ray, rounding)
@@ -272,6 +279,8 @@ class Judge:
         bound = bound._replace(gap=bound.gap + max(0.0, point.cost - at.cost))
         # An old metric's rounding may be that of curvature which has since gone.
         if not bound.gap <= allowed + (rounding if situation.fresh else 0.0):
+            if bound.gap <= allowed + rounding:
+                return Verdict(floor=0.0)
             return self._remedy(point, metric, proposal, situation, bound, False)
         whole, hidden = rows.source is problem.source, self._hides_rows(point, metric, bound.rows)
         reach = _SETTLED * math.sqrt(max(self.tolerance.enough, PROMISED)) * (1 if whole else 10)
