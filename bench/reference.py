@@ -173,6 +173,7 @@ class Reference:
             return False
         rows, raw = self._margins(self.A), self._margins(self.raw)
         free = ~(self.coefficient & bool(self.spec.l1 or self.spec.l2)) & np.isfinite(theta)
+        free[:, 0] &= not self.softmax  # moving every class alike changes no margin
         sizes = np.sqrt((raw[~spent] ** 2).sum(axis=0))
         null = np.reshape(
             _orthogonalised(rows[~spent].T.copy(), sizes, free.ravel())[1], (-1, theta.size)

@@ -203,16 +203,12 @@ class Plain:
             "wide": (log_uniform(random, 50, 500), log_uniform(random, 800, 6000 / outputs)),
             "tall": (random.uniform(5000, 9000), log_uniform(random, 220, 1700)),
             "sparse": (60_000, log_uniform(random, 300, 12_000)),
-            "classes": (6000, random.uniform(20, 60)),
+            "classes": (6000, random.uniform(30, 80)),
         }[kind]
         changes = {"rows": round(rows), "features": round(features), "outputs": outputs}
         if kind == "classes":
-            changes |= {
-                "loss": "logistic",
-                "outputs": int(random.integers(20, 40)),
-                "l2": 1e-4,
-                "l1": 0.0,
-            }
+            changes |= {"loss": "logistic", "outputs": int(random.integers(20, 40))}
+            changes |= {"l1": 1e-3, "l2": 0.0} if spec.l1 else {"l1": 0.0, "l2": 1e-4}
         elif kind == "text":
             strength = 1 / (rows * log_uniform(random, 1, 100))
             changes |= {"l1": strength, "l2": 0.0} if spec.l1 else {"l2": strength}

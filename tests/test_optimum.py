@@ -16,7 +16,7 @@ from tests.helpers import KINDS, close, peak_bytes, problem
 #: Draws that each need one of the solver's safeguards.
 HARD_DRAWS = """311 917 1719 3102 5865 11185 11191 12051 14983 17957 27247 40302 51751 71268 71488
     71506 73342 73376 80431 82171 84339 105813 109421 116271 117121 118741 118806 120357 120418
-    161941 175993 179971 182949 192573 500297 603514"""
+    161941 175993 179971 182949 192573 500297 603514 1660 2000 2881 5474 6694 10092 10233 10347"""
 needs_long_double = pytest.mark.skipif(
     np.finfo(np.longdouble).eps > 1e-18, reason="no extended precision here"
 )

@@ -61,6 +61,10 @@ def _fit_each_way(cells: np.ndarray, layout: str) -> None:
         alike = _laid_out(np.column_stack([cells, cells[:, 0] + 1e-6 * cells[::-1, 0]]), layout)
         fit(alike, y, l1=1e-12, **options)
         classes = np.arange(len(y)) % 5
+        if layout == "sparse":  # a factor's levels beside a column
+            levels = np.eye(len(y), dtype=cells.dtype)[np.arange(2 * len(y)) % len(y), 1:]
+            beside = np.column_stack([np.append(cells[:, 0], cells[:, 1]), levels])
+            fit(_laid_out(beside, layout), np.tile(1 + y, 2), "gamma", **options, max_steps=3)
         fit(X, classes, "logistic", l2=1.0, **options).predict_proba(X)
         fit(X, y, l1=1e-3, solver=SGD(epochs=1), **options)
 

@@ -41,12 +41,13 @@ def _tried(
     problem: Problem, theta: np.ndarray, flat: np.ndarray, done: float
 ) -> tuple[Ray | None, Margins]:
     direction = flat.reshape(theta.shape)
+    if not problem.loss.is_softmax:
+        direction = np.maximum(direction, problem.penalty.lower)
     found = margins(problem, theta, direction, done)
     if problem.loss.is_softmax:  # what all classes share changes nothing
         level = direction.min(axis=0) if problem.penalty.positive else direction.mean(axis=0)
         direction = direction - level
-    allowed = (direction >= problem.penalty.lower).all()
-    return Ray(direction, found.length) if allowed and _separates(found) else None, found
+    return Ray(direction, found.length) if _separates(found) else None, found
 
 
 def ray_of_all_rows(problem: Problem, theta: np.ndarray, done: float) -> Ray | None:
@@ -65,7 +66,7 @@ def _moving(problem: Problem, null: NullSpace) -> tuple[Any, np.ndarray]:
         squares + squares[0] * np.append(0.0, problem.design.shifts) ** 2, problem.outputs
     )
     directions, amounts = null.directions, null.amounts
-    if len(directions):
+    if len(directions) and not problem.penalty.positive:  # with bounds, any may make room
         shaped = directions.reshape(-1, *problem.shape)
         shaped = shaped - shaped.mean(axis=1, keepdims=True) * problem.loss.is_softmax
         overlaps = plain.hessian_product(np.zeros(problem.shape), 0.0, shaped)[1]
