@@ -85,14 +85,17 @@ def _sgd(loss, _):
 
 
 def _text(C, _):
-    """LIBLINEAR penalises its intercept, so that gets a large scale."""
+    """LIBLINEAR penalises its intercept, so that gets a large scale.
+
+    It is seeded, because where it stops depends on its order: the run timed is the run checked.
+    """
     spec = Spec(10_000, 20_000, "logistic", layout="sparse", stored=60, l1=1 / (10_000 * C))
     data, models = text_problem(spec), peers.installed("sklearn.linear_model")
 
     def peer(tol):
         options = {"l1_ratio": 1, "solver": "liblinear", "intercept_scaling": 100, "max_iter": 1000}
         return peers.theta_of(
-            models.LogisticRegression(C=C, tol=tol, **options).fit(data.X, data.y)
+            models.LogisticRegression(C=C, tol=tol, random_state=0, **options).fit(data.X, data.y)
         )
 
     ladder = [functools.partial(peer, 10.0**-digits) for digits in np.arange(2, 8, 0.5)]

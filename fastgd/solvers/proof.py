@@ -161,8 +161,8 @@ class Judge:
 
     def _all_separated(self, point: Point, metric: Metric) -> Verdict | None:
         """Where J itself is going to zero, which needs no Hessian to see."""
-        held = point.theta[:, 1:][:, ~self.problem.penalty.free].any()
-        if held or not (self.floor and 0 <= point.cost < _VANISHING * self._typical_loss):
+        vanishing = self.floor and 0 <= point.cost < _VANISHING * self._typical_loss
+        if not vanishing or point.theta[:, 1:][:, ~self.problem.penalty.free].any():
             return None
         if not (
             ray := ray_of_all_rows(self.problem, point.theta, _NEARLY_DONE * self._typical_loss)
