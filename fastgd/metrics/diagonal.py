@@ -32,6 +32,18 @@ class Preconditioner(Metric):
         self.centres[:, 0] = 0.0
 
 
+def _may_fade(problem: Problem) -> np.ndarray:
+    """The entries that lose all curvature when their rows run far out. l1 adds none."""
+    return np.append(False, problem.penalty.l2[1:] == 0) & problem.loss.family.may_separate
+
+
+def first_spreads(problem: Problem) -> np.ndarray | None:
+    """`DiagonalMetric.spreads` before any row has run far out, if one can."""
+    if not _may_fade(problem).any():
+        return None
+    return DiagonalMetric(problem, np.zeros(problem.shape), 0.0).spreads
+
+
 class DiagonalMetric(Preconditioner):
     """The curvature of each centred column alone.
 
@@ -56,10 +68,8 @@ class DiagonalMetric(Preconditioner):
         self.diagonal = squares + l2
         curvature = np.maximum(squares - self.centres * means, _LEAST_SHARE * squares) + l2
         #: Each column's variance among the rows that have curvature, or 0 if it cannot run far out.
-        free = np.append(False, problem.penalty.free) & problem.loss.family.may_separate
-        self.spreads = np.divide(
-            curvature, means[:, :1], where=free & (means[:, :1] > 0), out=0 * means
-        )
+        fading = _may_fade(problem) & (means[:, :1] > 0)
+        self.spreads = np.divide(curvature, means[:, :1], where=fading, out=0 * means)
         if spreads is not None:
             curvature = np.maximum(curvature, _LEAST_OF_MEAN * means[:, :1] * spreads)
         if even:

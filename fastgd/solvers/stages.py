@@ -10,7 +10,7 @@ from fastgd.metrics import working_set
 from fastgd.metrics.by_class import ClassMetric
 from fastgd.metrics.coordinates import CoordinateMetric, compressed_columns
 from fastgd.metrics.dense import DenseMetric
-from fastgd.metrics.diagonal import BlockMetric, DiagonalMetric
+from fastgd.metrics.diagonal import BlockMetric, DiagonalMetric, first_spreads
 from fastgd.metrics.eliminated import EliminatedMetric
 from fastgd.metrics.iterative import IterativeMetric
 from fastgd.metrics.metric import EPSILON, Metric
@@ -129,6 +129,8 @@ def _diagonal_metrics(problem: Problem, even: bool) -> Measure:
 
     def measure(point: Point, *_: float) -> Metric:
         nonlocal spreads
+        if spreads is None and point.theta[:, 1:].any():
+            spreads = first_spreads(problem)
         metric = DiagonalMetric(problem, point.theta, _PRECONDITIONER_DAMPING, even, spreads)
         spreads = metric.spreads if spreads is None else spreads
         return metric
@@ -182,10 +184,7 @@ def _newton_metrics(
             rows.with_floor(floor), at.theta, damping, levels
         )
     if stage.kind is Kind.ITERATIVE:
-        dense, spreads = (
-            dense_columns(rows.design, rows.coupled_outputs),
-            DiagonalMetric(rows, np.zeros(rows.shape), 0.0).spreads,
-        )
+        dense, spreads = dense_columns(rows.design, rows.coupled_outputs), first_spreads(rows)
         return lambda at, damping, floor: IterativeMetric(
             rows.with_floor(floor), at.theta, damping, (dense, spreads), aim
         )
