@@ -137,6 +137,36 @@ def test_a_weak_l1_on_text(C, streamed):
     assert model.cost <= cost_and_gap(data, peers.theta_of(peer), gap=False)[0]
 
 
+@pytest.mark.parametrize("more", [{}, {"l2": 1e-6}, {"weighted": True}])
+@pytest.mark.parametrize("classes", [3, 4])
+def test_a_weak_l1_on_text_of_several_classes(classes, more):
+    spec = Spec(
+        1000, 3000, "logistic", layout="sparse", stored=60, l1=2e-5, outputs=classes, **more
+    )
+    data = wide.text_problem(spec)
+    if spec.weighted:
+        data = dataclasses.replace(data, weights=np.random.default_rng(0).random(spec.rows))
+    model, stages = hostile.stages_of(data.fit)
+    assert proved(model) and stages == ["coordinates"]
+    assert cost_and_gap(data, model.theta)[1] < 2e-9 * model.cost
+
+
+@pytest.mark.parametrize("more", [{"positive": True}, {"intercept": False}])
+def test_l1_on_sparse_classes_is_that_on_dense_ones(more):
+    spec = Spec(300, 400, "logistic", layout="sparse", stored=20, l1=3e-4, outputs=3, **more)
+    data = wide.text_problem(spec)
+    model, stages = hostile.stages_of(data.fit)
+    dense = dataclasses.replace(data, X=data.X.toarray()).fit()
+    assert proved(model) and stages == ["coordinates"]
+    assert model.cost == pytest.approx(dense.cost, rel=2e-9)
+
+
+def test_l1_goes_on_from_rows_that_have_run_far_out():
+    """In a stream, a working set of this draw gives up where some columns have no curvature."""
+    data = wide.draw(1362).data
+    assert proved(fg.fit(fg.Chunks([(data.X, data.y)]), **data.options))
+
+
 def test_many_rare_classes_get_a_verdict():
     random = np.random.default_rng(0)
     X, shares = random.normal(size=(4000, 8)), -3.0 * np.log(np.arange(1, 41))

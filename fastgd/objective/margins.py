@@ -91,7 +91,8 @@ def _on_range(
     shares = np.divide(change, terms, out=np.zeros(change.shape), where=terms > 0)
     shares *= span.weights > 0 if span.weights.size else 1.0
     noise, shares = np.abs(shares).max(where=~spent, initial=0.0), shares * tails.sides * spent
-    going = (shares > STRICT) & (tails.losses > done)
+    # Where every row is to go, none has to stay put, so a slight margin is no sign of rounding.
+    going = (shares > (STRICT if scoring.floor < np.inf else ROUNDING)) & (tails.losses > done)
     lengths = np.log(tails.losses[going] / done) / (tails.rates * np.abs(change))[going]
     outputs, rows = np.nonzero(shares < -ROUNDING)
     worst = np.argsort(shares[outputs, rows], kind="stable")[:_MOST_NAMED]

@@ -181,7 +181,7 @@ def _kinked(shape: Shape) -> list[Stage]:
     if _suits_classes(shape):
         stages.append(Stage(Kind.CLASSES))
     newton = [Stage(Kind.WORKING_SET)]
-    if shape.sparse and shape.in_memory and shape.all_l1 and not shape.softmax:
+    if shape.sparse and shape.in_memory and shape.all_l1:
         tall = shape.rows > _TALL * shape.size
         newton.insert(tall, Stage(Kind.COORDINATES, _MOST_COORDINATE_STEPS))
     return [*stages, *newton, *_by_lbfgs(shape, math.inf), Stage(Kind.ITERATIVE)]

@@ -176,7 +176,7 @@ class Judge:
         )
         return self._escape(point, ray, rounding) or done
 
-    def _ray(self, point: Point, metric: Metric) -> Ray | None:
+    def _ray(self, point: Point, metric: Metric, last: bool = False) -> Ray | None:
         """For a metric without the spent tails. Only unpenalised entries can grow for ever."""
         rows, penalty = metric.problem, self.problem.penalty
         free = np.flatnonzero(penalty.free)
@@ -185,7 +185,7 @@ class Judge:
             metric = DenseMetric.measured(rows.without_penalty(), point.theta, 0.0, free)
         if not (null := metric.null_space(point.theta)):
             return None
-        thorough = rows.floor <= _FAINT * self._typical_loss
+        thorough = last or rows.floor <= _FAINT * self._typical_loss
         ray = find_ray(rows, null, point.theta, _NEARLY_DONE * self._typical_loss, thorough)
         self._has_optimum = thorough and not ray
         return ray
@@ -288,6 +288,10 @@ class Judge:
         arrived = settled and proposal.gain <= 2 * (self.aim(point) + rounding)
         if hidden or not (arrived or situation.stuck):
             return self._remedy(point, metric, proposal, situation, bound, hidden)
+        if rows.floor > _FAINT * self._typical_loss and not ray:  # the search above was a quick one
+            ray = self._ray(point, metric, last=True)
+            if ray and (verdict := self._escape(point, ray, rounding)):
+                return verdict
         stop = Stop("separation", ray.direction) if ray else self._converged(point, bound, rounding)
         return Verdict(
             stop,
