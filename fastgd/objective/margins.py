@@ -14,9 +14,10 @@ from fastgd.objective.curvature import Scoring, Tails, column_sums, scores
 from fastgd.objective.problem import Problem
 from fastgd.runtime.threads import fold
 
-#: Margins are shares of the terms that they are sums of. Rounding leaves less than the first, and a
-#: row counts as separated from the second.
-ROUNDING, STRICT = 1e-13, 1e-8
+#: Margins are shares of the terms that they are sums of. Rounding leaves less than this.
+ROUNDING = 1e-13
+#: A row counts as separated from this many times the direction's noise, within these limits.
+_CLEAR, _CLEAR_LIMITS = 1e4, (1e-11, 1e-8)
 #: The share of a column's shift that counts among the terms: it stands for the data's own rounding.
 _SHIFT_SHARE = 1e-3
 #: How many of the rows that a direction worsens are named, for a linear program.
@@ -36,6 +37,10 @@ class Margins(NamedTuple):
     rows: Any
     #: The sum of such rows over all spent scores.
     total: np.ndarray
+
+
+def least_margin(noise: float) -> float:
+    return float(np.clip(_CLEAR * noise, *_CLEAR_LIMITS))
 
 
 def _merged(first: Margins, second: Margins) -> Margins:
@@ -91,8 +96,7 @@ def _on_range(
     shares = np.divide(change, terms, out=np.zeros(change.shape), where=terms > 0)
     shares *= span.weights > 0 if span.weights.size else 1.0
     noise, shares = np.abs(shares).max(where=~spent, initial=0.0), shares * tails.sides * spent
-    # Where every row is to go, none has to stay put, so a slight margin is no sign of rounding.
-    going = (shares > (STRICT if scoring.floor < np.inf else ROUNDING)) & (tails.losses > done)
+    going = (shares > least_margin(noise)) & (tails.losses > done)
     lengths = np.log(tails.losses[going] / done) / (tails.rates * np.abs(change))[going]
     outputs, rows = np.nonzero(shares < -ROUNDING)
     worst = np.argsort(shares[outputs, rows], kind="stable")[:_MOST_NAMED]

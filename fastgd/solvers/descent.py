@@ -156,10 +156,11 @@ class _Descent:
         return proposal
 
     def _preconditioned_step(self) -> Proposal:
-        steps, renewal = len(self.falls), self.method.renewal
-        if self.age >= min(
-            self.metric.life, max(renewal, min(steps - self.age + 1, _LONGEST_LIFE))
-        ):
+        falls, aim = self.falls, self.method.aim(self.point)
+        # A new one is not worth its pass if two more steps at the present rate reach the aim.
+        ending = len(falls) > 2 and falls[-1] ** 2 < aim * falls[-3]
+        life = _LONGEST_LIFE if ending else min(len(falls) - self.age + 1, _LONGEST_LIFE)
+        if self.age >= min(self.metric.life, max(self.method.renewal, life)):
             self.measure()
         if self.metric.is_partial and self.age:
             proposal = self.secants.proposal(self.point, self.metric, self.method.penalty, True)

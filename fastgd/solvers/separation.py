@@ -12,7 +12,7 @@ import numpy as np
 from fastgd.kernels.algebra.cholesky import pivoted_root, substitute
 from fastgd.losses.loss import NAMED
 from fastgd.metrics.metric import NullSpace
-from fastgd.objective.margins import ROUNDING, STRICT, Margins, margins
+from fastgd.objective.margins import ROUNDING, Margins, least_margin, margins
 from fastgd.objective.problem import Problem
 
 #: The most by which rounding in a null direction may move a score, as a share of its terms.
@@ -33,7 +33,7 @@ def _separates(found: Margins) -> bool:
     return (
         found.noise <= _MOST_NOISE
         and found.worst <= rounding
-        and found.best > max(STRICT, 10 * rounding)
+        and found.best > max(least_margin(found.noise), 10 * rounding)
     )
 
 
