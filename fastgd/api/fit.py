@@ -17,6 +17,7 @@ from fastgd.api.progress import Progress
 from fastgd.api.types import Data, LossLike, PerRow, TableOptions
 from fastgd.data.sources.source import Chunk
 from fastgd.errors import ConvergenceWarning, interruptible, listing
+from fastgd.metrics.spectrum import design_root
 from fastgd.objective.problem import Point, Problem
 from fastgd.options import check_count, check_positive
 from fastgd.solvers import default
@@ -86,6 +87,10 @@ class Fitted(NamedTuple):
     root: np.ndarray | None
     #: As `Model.score` on the fitted rows, if that was asked for.
     score: float | None
+
+    def gram_root(self) -> np.ndarray | None:
+        """For least squares, a small matrix with the singular values of the weighted [1 | X]."""
+        return design_root(self.problem.design, self.root)
 
 
 @interruptible

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgd.api.sampling import sample_rows
 from fastgd.data import targets
 from fastgd.data.batch import Batch
 from fastgd.data.open import Opened, open_data
@@ -21,7 +22,6 @@ from fastgd.objective.centring import choose_shift, typical_rows
 from fastgd.objective.design import Design
 from fastgd.objective.penalty import Penalty
 from fastgd.objective.problem import Problem
-from fastgd.solvers.start import sample_rows
 
 #: Solvers hold a few dozen copies of theta.
 MOST_PARAMETERS = 50_000_000

@@ -28,6 +28,18 @@ class Design:
     def features(self) -> int:
         return self.head.X.shape[1]
 
+    @property
+    def sparse(self) -> bool:
+        return self.head.X.is_sparse
+
+    @property
+    def row_bytes(self) -> float:
+        return self.head.X.row_bytes
+
+    @property
+    def has_offset(self) -> bool:
+        return self.head.offset is not None
+
     @functools.cached_property
     def shifts(self) -> np.ndarray:
         return read_only(np.zeros(self.features)) if self.shift is None else self.shift
@@ -42,6 +54,11 @@ class Design:
         """That of the largest offset among the typical rows, or 0."""
         offset = self.head.offset
         return 0.0 if offset is None else float(np.abs(offset[self.typical]).max()) ** 2
+
+    def some_targets(self, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """y, weights and offset of up to `most` rows that are at hand."""
+        batch = self.sample or self.head
+        return batch.targets_of(0, min(batch.rows, most))
 
     def on(self, batch: Batch) -> "Design":
         """The same columns, with other rows."""

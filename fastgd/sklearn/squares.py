@@ -7,7 +7,6 @@ from sklearn import linear_model
 
 from fastgd.api import direct
 from fastgd.api.fit import Fitted
-from fastgd.metrics.spectrum import design_root
 from fastgd.sklearn.base import Translation, total_weight
 
 
@@ -34,7 +33,7 @@ class LinearRegression(_Squares, linear_model.LinearRegression):
         data = self._data(X, y, sample_weight, one_target=False)
         fitted = self._solve(data, "squared", root=True)
         self._shape_like(data.y, coef_too=True)
-        self._root, self._most = design_root(fitted.problem.design, fitted.root), min(data.X.shape)
+        self._root, self._most = fitted.gram_root(), min(data.X.shape)
         return self._narrow(data.X)
 
     @property

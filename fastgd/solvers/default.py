@@ -50,22 +50,20 @@ class _Fit(NamedTuple):
 
 def shape_of(problem: Problem, has_start: bool = False, wants_root: bool = False) -> Shape:
     """All but `has_levels`, which takes passes to find."""
-    design, penalty, X = problem.design, problem.penalty, problem.design.head.X
-    many, all_l2 = (
-        problem.size > MANY and not X.is_sparse,
-        penalty.has_l2 and bool(penalty.l2[1:].all()),
-    )
+    design, penalty = problem.design, problem.penalty
+    many = problem.size > MANY and not design.sparse
+    all_l2 = penalty.has_l2 and bool(penalty.l2[1:].all())
     return Shape(
         rows=problem.source.size.rows,
         size=problem.size,
         outputs=problem.outputs,
         squared=problem.loss.is_squared,
         softmax=problem.loss.is_softmax,
-        row_bytes=X.row_bytes,
-        sparse=X.is_sparse,
+        row_bytes=design.row_bytes,
+        sparse=design.sparse,
         in_memory=problem.source.in_memory,
         has_sample=design.sample is not None,
-        has_offset=design.head.offset is not None,
+        has_offset=design.has_offset,
         smooth=penalty.smooth,
         all_l1=penalty.has_l1 and bool(penalty.l1[1:].all()),
         all_l2=all_l2,

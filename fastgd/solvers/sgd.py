@@ -46,11 +46,7 @@ def _scaled_rule(problem: Problem, point: Point) -> Rule:
     rule = _plain_rule(problem, 1.0)
     if problem.penalty.smooth and problem.size * problem.coupled_outputs <= _MOST_DENSE:
         rows = problem.on_sample()
-        rough = (
-            rows is not problem
-            and problem.size >= FLOAT32_SIZE
-            and not problem.design.head.X.is_sparse
-        )
+        rough = rows is not problem and problem.size >= FLOAT32_SIZE and not problem.design.sparse
         dense = DenseMetric.measured(rows, point.theta, _DAMPING, rough=rough)
         if rows is not problem and dense.overlooks(point):
             dense = DenseMetric.measured(problem, point.theta, _DAMPING)
@@ -95,11 +91,8 @@ class SGD:
             return int(min(self.batch_size, problem.source.size.rows))
         # An update touches every parameter, which the batch's own work should outweigh.
         size = problem.size * problem.coupled_outputs
-        update = (
-            size
-            if size <= _MOST_DENSE
-            else 16 * problem.size / max(8, problem.design.head.X.row_bytes)
-        )
+        row_bytes = max(8, problem.design.row_bytes)
+        update = size if size <= _MOST_DENSE else 16 * problem.size / row_bytes
         return min(256 * math.ceil(update / 256), problem.source.size.rows)
 
     def _epoch(
