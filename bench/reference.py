@@ -180,8 +180,9 @@ class Reference:
         )
         moves, terms = rows[spent] @ null.T, np.abs(raw[spent]) @ np.abs(null.T)
         # What rounding leaves in a direction's entries is measured by the rows that stay.
+        spreads = np.sqrt((rows[~spent] ** 2).sum(axis=0))
         noise = np.outer(
-            np.abs(rows[spent]) @ np.divide(1, sizes, where=sizes > 0, out=0 * sizes),
+            np.abs(rows[spent]) @ np.divide(1, spreads, where=spreads > 0, out=0 * spreads),
             np.abs(null) @ sizes,
         )
         moves[np.abs(moves) <= 1e3 * EPSILON * terms + EPSILON * noise] = 0

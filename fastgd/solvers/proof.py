@@ -49,6 +49,8 @@ _LONG_STEP = 1e6
 _LEAST_GAIN = 1e-19
 #: The estimate of rounding is rough, so steps that have stopped gaining get this many times it.
 _STUCK_ROUNDING = 4
+#: The gradient is rounded too, and can hide a gap of this many times that estimate.
+_HIDDEN_BY_ROUNDING = 100
 #: Below this share of a typical loss, J may be going to zero.
 _VANISHING = 1e-2
 #: A bound that is this many times the gain shows that the metric is poor.
@@ -145,9 +147,10 @@ class Judge:
     def _converged(self, point: Point, bound: Bound, rounding: float) -> Stop:
         if not (bound.is_proved and self.problem.loss.is_convex):
             return Stop("converged")
-        gap = max(0.0, bound.gap - rounding)
+        gap = bound.gap + _HIDDEN_BY_ROUNDING * rounding
+        enough = self.tolerance.enough
         return Stop(
-            "converged", gap=gap and gap / max(point.cost - gap, gap / self.tolerance.enough)
+            "converged", gap=min(gap / (point.cost - gap), enough) if gap < point.cost else enough
         )
 
     def _escape(self, point: Point, ray: Ray, rounding: float) -> Verdict | None:
