@@ -117,7 +117,7 @@ class _Descent:
         self.damping, self.falls, self.ended = method.damping, list[float](), False
         #: The floor of the present metric, and the one to return to after a single step with it.
         self.floor = self.lasting_floor = 0.0
-        self.last_gain = self.first_gain = math.inf
+        self.last_gain = self.first_gain = self.least_gain = math.inf
         #: For how many steps in a row the gain has not halved, J has not fallen beyond its noise,
         #: and the gain has fallen as it does on an exponential tail.
         self.stuck = self.idle = self.on_tail = 0
@@ -230,7 +230,8 @@ class _Descent:
         return True
 
     def _start_afresh(self, floor: float) -> None:
-        self.floor, self.last_gain, self.stuck, self.idle = floor, math.inf, 0, 0
+        self.floor, self.stuck, self.idle = floor, 0, 0
+        self.last_gain = self.least_gain = math.inf
         self.measure()
 
     def _noise(self) -> float:
@@ -255,7 +256,10 @@ class _Descent:
             return False
         self.secants.add(point, trial.point)
         self.falls.append(abs(trial.length * (gain - 0.5 * trial.slope)))
-        self.idle = self.idle + 1 if self.stuck and point.cost - trial.point.cost <= noise else 0
+        stuck = (
+            self.is_newton and gain > self.least_gain / 2 and point.cost - trial.point.cost <= noise
+        )
+        self.idle, self.least_gain = self.idle + 1 if stuck else 0, min(gain, self.least_gain)
         self.point, self.last_gain, self.age = trial.point, gain, self.age + 1
         if self.is_newton:
             self.strikes += trial.length < 0.1
