@@ -12,7 +12,7 @@ from scipy import optimize
 from bench.problems import HUBER_DELTA, TWEEDIE_POWER
 from bench.reference import terms
 
-_TOLERANCES = (1e-4, 1e-6, 1e-8)
+TOLERANCES = (1e-4, 1e-6, 1e-8)
 
 
 def installed(package):
@@ -37,7 +37,7 @@ def fitted(data, make):
 def _ladder(data, make, name="tol"):
     return [
         functools.partial(fitted, data, functools.partial(make, **{name: tol}))
-        for tol in _TOLERANCES
+        for tol in TOLERANCES
     ]
 
 
@@ -225,7 +225,7 @@ def all_peers(data):
     ]
     if data.spec.loss in ("huber", "binomial") and not data.spec.l1:
         groups.append(
-            {"SciPy L-BFGS": [functools.partial(_lbfgs, data, tol) for tol in _TOLERANCES]}
+            {"SciPy L-BFGS": [functools.partial(_lbfgs, data, tol) for tol in TOLERANCES]}
         )
     for group in groups:
         found |= group

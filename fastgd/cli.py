@@ -88,6 +88,7 @@ def _parser() -> argparse.ArgumentParser:
         ("features", "use only"),
         ("exclude", "leave out"),
         ("categorical", "one-hot encode"),
+        ("absorb", "fit unpenalised effects, which are not printed, for the levels of"),
     ):
         fit.add_argument(
             f"--{name}", nargs="+", action="extend", metavar="COLUMN", help=f"{purpose} these"

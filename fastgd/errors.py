@@ -3,7 +3,7 @@
 import difflib
 import functools
 import importlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -37,11 +37,13 @@ class BadRow(ValueError):
         template, row, within = self.args
         return str(template.replace("{row}", f"row {row}{within}", 1))
 
-    def moved(self, rows: int, within: str = "") -> "BadRow":
+    def moved(self, rows: int, within: str = "") -> BadRow:
         return BadRow(self.args[0], self.args[1] + rows, within)
 
 
-def interruptible(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def interruptible[**Arguments, Result](
+    function: Callable[Arguments, Result],
+) -> Callable[Arguments, Result]:
     """Lets Ctrl-C arrive as itself. Numba wraps it in a SystemError if it meets one on a return."""
 
     @functools.wraps(function)
@@ -61,7 +63,7 @@ def interruptible(function: Callable[Arguments, Result]) -> Callable[Arguments, 
 
 def listing(names: Iterable[Any], most: int = 8) -> str:
     """A short, quoted list for a message."""
-    names = list(names)
+    names = names if isinstance(names, Sequence) else list(names)
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(map(repr, names[:most])) + more
 

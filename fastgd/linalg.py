@@ -46,7 +46,7 @@ def combine(coefficients: Sequence[Any], arrays: Sequence[Any]) -> np.ndarray:
     order: Any = "F" if all(term.flags.f_contiguous for term in terms) else "C"
     out = np.empty(terms[0].shape, dtype if dtype in KERNEL_DTYPES else float, order)
     if out.size:  # a matrix-vector product, with each array as a column
-        columns = TableMatrix((), [term.ravel(order) for term in terms], (), out.size, None)
+        columns = TableMatrix((), [term.ravel(order) for term in terms], out.size)
         theta = np.append(0.0, factors.astype(float))[None]
         write_scores(Batch(columns, None, None, None, 0.0), None, theta, out.ravel(order))
     return out.astype(dtype, copy=False)

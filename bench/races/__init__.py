@@ -1,8 +1,8 @@
 """The races, by subject. Each module's `races(full)` yields those of the quick or the full size."""
 
-from bench.races import backends, fits, passes, products, sources
+from bench.races import backends, categories, fits, panels, passes, products, sources
 
 
 def all_races(full):
-    for module in (passes, products, fits, sources, backends):
+    for module in (passes, products, fits, categories, panels, sources, backends):
         yield from module.races(full)

@@ -12,6 +12,8 @@ from bench.harness import Contest
 from bench.problems import make
 
 WIDTHS = (1, 2, 3, 5, 10, 17, 50, 127, 500, 2048)
+#: Costs below this are only rounding.
+_LEAST_COST = 1e-14
 
 
 class Goal(NamedTuple):
@@ -71,20 +73,26 @@ def close_to(expected, tolerance):
     return check
 
 
+def cost_check(cost_of, best, within=1e-6):
+    """A check that a result comes `within` fastgd's cost. If it is any lower, the race fails."""
+
+    def check(result):
+        excess = (cost_of(result) - best) / (best + _LEAST_COST)
+        if excess < -2e-9 and best > 1e-9:
+            raise AssertionError(f"a peer's cost is {-excess:.1e} below fastgd's")
+        return None if excess <= within else f"{excess:.0e} above the optimum"
+
+    return check
+
+
 def fit_contest(data, ours, rivals, within=1e-6, **more):
     """A race of fits. `ours` returns a `Model` or a theta; a peer has to come `within` its cost."""
 
-    def theta_of(result):
-        return getattr(result, "theta", result)
+    def cost_of(result):
+        return cost_and_gap(data, getattr(result, "theta", result), gap=False)[0]
 
     best, gap = cost_and_gap(data, data.fit().theta)
-    floor = 1e-14
-
-    def check(result):
-        excess = (cost_and_gap(data, theta_of(result), gap=False)[0] - best) / (best + floor)
-        if excess < -2e-9 and best > 1e-9:
-            raise AssertionError(f"a peer's cost is {-excess:.1e} below fastgd's on {data.spec}")
-        return None if excess <= within else f"{excess:.0e} above the optimum"
+    check, floor = cost_check(cost_of, best, within), _LEAST_COST
 
     def check_ours(result):
         return check(result) if gap <= 2e-9 * best + floor else f"its gap is up to {gap / best:.0e}"

@@ -153,7 +153,7 @@ class Objective:
         stack = contextlib.ExitStack()
         weakref.finalize(self, stack.close)
         definition = Definition(loss, l1, l2, intercept, classes)
-        problem, self.classes = pose(Chunk(X, y, weights, offset), definition, table, stack)
+        problem, self.classes, *_ = pose(Chunk(X, y, weights, offset), definition, table, stack)
         self._problem, self.size = problem, problem.outputs * (problem.size - 1 + intercept)
         _measure(problem, np.zeros(problem.shape), sloped=False)
         self._direct = problem.direct()

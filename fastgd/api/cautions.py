@@ -4,6 +4,7 @@ from collections import Counter
 
 import numpy as np
 
+from fastgd.api.model import Model
 from fastgd.data.sources.source import Size
 from fastgd.errors import listing
 from fastgd.objective.problem import Problem
@@ -24,6 +25,20 @@ def lost_rows(size: Size) -> list[Warning]:
     return [UserWarning(message)]
 
 
+def absorbed_slopes(model: Model, undetermined: np.ndarray | None) -> list[Warning]:
+    """`undetermined` is as `Metric.undetermined`."""
+    if undetermined is None or not model.schema:
+        return []
+    names = model.feature_names or []
+    if not (loose := [name for name, own in zip(names, undetermined[1:], strict=False) if own]):
+        return []
+    message = (
+        f"the effects of {listing(model.schema.absorbed)} absorb {listing(loose)}, alone or together "
+        "with other columns, so the data does not determine those coefficients. Use exclude=."
+    )
+    return [UserWarning(message)]
+
+
 def _separating(problem: Problem, ray: np.ndarray) -> list[str | int]:
     """The columns that a direction moves, each factor's levels against their commonest."""
     if problem.loss.is_softmax:
@@ -38,7 +53,7 @@ def _separating(problem: Problem, ray: np.ndarray) -> list[str | int]:
         name for name, own in zip(schema.numeric, moving, strict=False) if own
     ]
     at, intercepts = 1 + len(schema.numeric), ray[:, 0] - ray[:, 1:] @ problem.design.shifts
-    for column, levels in schema.levels.items():
+    for column, levels in schema.factors.items():
         count = len(levels.names) - levels.has_base
         effects = np.column_stack(
             [np.zeros((len(ray), int(levels.has_base))), ray[:, at : at + count]]

@@ -24,7 +24,7 @@ def _shown(count: int, most: int | None) -> Sequence[int | None]:
 class Table(NamedTuple):
     title: str
     heads: list[str]
-    names: list[str]
+    names: Sequence[str]
     values: np.ndarray
 
     def _cells(self, most: int | None) -> list[list[str]]:

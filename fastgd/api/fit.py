@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from fastgd.api import direct, scoring
 from fastgd.api import theta as thetas
-from fastgd.api.cautions import lost_rows, shortfall
+from fastgd.api.cautions import absorbed_slopes, lost_rows, shortfall
 from fastgd.api.model import Model
 from fastgd.api.problems import Definition, Posed, pose
 from fastgd.api.progress import Progress
@@ -57,7 +57,8 @@ def _start(start: Any, posed: Posed) -> np.ndarray | None:
             raise ValueError(f"start has other classes: {listing(start.classes.tolist())}")
         start = start.theta
     thetas.refuse_non_finite_theta(start, "start")
-    theta = thetas.held(start, problem.size - 1, problem.intercept, problem.outputs, "start")
+    theta = thetas.held(start, problem.shown - 1, posed.intercept, problem.outputs, "start")
+    theta = np.pad(theta, [(0, 0), (0, problem.size - problem.shown)])
     if problem.loss.is_softmax:  # only differences between classes matter to the data
         loose = ~problem.penalty.kinked
         theta[:, loose] -= theta[:, loose].mean(axis=0)
@@ -123,7 +124,7 @@ def fit_without_warning(
             steps = run.solver.solve(problem, start, run.tol)
 
         def public(point: Point) -> np.ndarray:
-            return thetas.public(problem.given(point), problem.intercept)
+            return thetas.public(posed.split(point)[0], posed.intercept)
 
         watchers = Watchers(public, run.callback, run.record_path, bar.on_cost if bar else None)
         outcome = drive(steps, limit, watchers, errors)
@@ -131,9 +132,12 @@ def fit_without_warning(
         model, point = Model.of(posed, outcome), outcome.point
         score = scoring.score(problem.without_penalty(), point.theta, None) if scored else None
         found: list[Warning] = [ConvergenceWarning(warning)] if warning else []
-        return Fitted(
-            model, lost_rows(problem.source.size) + found, problem, point, outcome.stop.root, score
+        found = (
+            lost_rows(problem.source.size)
+            + absorbed_slopes(model, outcome.stop.undetermined)
+            + found
         )
+        return Fitted(model, found, problem, point, outcome.stop.root, score)
 
 
 def fit(
@@ -177,9 +181,9 @@ def fit(
         progress: Force the progress bar on or off.
         classes: The labels of a classifier, if they are not just those in y.
         positive: Keep the coefficients at or above zero.
-        **table: For tables: `features`, `exclude`, `categorical`, `base`, `missing` and `unknown`.
-            For CSV: `separator`, `decimal`, `thousands`, `encoding`, `header`, `skip_rows` and
-            `na_values`.
+        **table: For tables: `features`, `exclude`, `categorical`, `absorb`, `base`, `missing` and
+            `unknown`. For CSV: `separator`, `decimal`, `thousands`, `encoding`, `header`,
+            `skip_rows` and `na_values`.
     """
     unset = offset is solver is start is tol is max_steps is callback is classes is None
     plain = intercept is True and record_path is positive is False and not (progress or table)

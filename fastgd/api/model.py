@@ -4,13 +4,14 @@ import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, Unpack
 
 import numpy as np
 
 from fastgd.api import display, prediction, saving, scoring
 from fastgd.api import theta as thetas
+from fastgd.api.effects import Effects, at_their_limits
 from fastgd.api.prediction import Predictor
 from fastgd.api.problems import Posed, with_targets
 from fastgd.api.types import Data, PerRow, ReadOptions
@@ -41,7 +42,8 @@ class Model:
         status: "converged", "steps", "callback", "max_steps", "separation" or "stalled".
         gap: A proved bound on the relative gap to the optimal cost, down to rounding; or None.
         passes: How many times all rows were read.
-        rows, rows_dropped: How many rows were fitted, and how many `missing="drop"` left out.
+        rows, rows_dropped: How many rows were fitted, and how many were left out: by
+            `missing="drop"`, or with an absorbed level whose effect is infinite.
         classes: A classifier's sorted labels.
     """
 
@@ -64,35 +66,44 @@ class Model:
     #: Scores are computed as `centred_intercept + (x - shift)·coef`, which keeps their digits.
     shift: np.ndarray | None
     centred_intercept: np.ndarray
+    #: (levels, outputs), for one absorbed factor after another.
+    absorbed_effects: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         self.theta.setflags(write=False)  # a change would not reach `centred_intercept`
 
     @classmethod
-    def of(cls, posed: Posed, outcome: Outcome) -> "Model":
+    def of(cls, posed: Posed, outcome: Outcome) -> Model:
         problem, point = posed.problem, outcome.point
         given, centred = problem.given(point), point.theta[:, 0].copy()
         if problem.loss.is_softmax:  # the same scores as `given` has, whose intercepts sum to zero
             centred += problem.inner(given)[:, 0].mean() - centred.mean()
-        size = problem.source.size
+        (shown, effects), size, shift = (
+            posed.split(point),
+            problem.source.size,
+            problem.design.shift,
+        )
+        centred += shown[:, 0] - given[:, 0]
+        peeled = posed.peeled.rows if posed.peeled else 0
         return cls(
             loss=problem.loss,
-            theta=thetas.public(given, problem.intercept),
+            theta=thetas.public(shown, posed.intercept),
             cost=point.cost,
             history=outcome.history,
             path=outcome.path,
             status=outcome.stop.status,
             gap=outcome.stop.gap,
             passes=problem.source.meter.passes,
-            rows=size.rows,
-            rows_dropped=size.dropped,
+            rows=size.rows - peeled,
+            rows_dropped=size.dropped + peeled,
             classes=posed.classes,
-            has_intercept=bool(problem.intercept),
+            has_intercept=bool(posed.intercept),
             has_offset=problem.design.head.offset is not None,
             penalised=problem.penalty.has_l2 or not problem.penalty.smooth,
             schema=posed.schema,
-            shift=problem.design.shift,
+            shift=None if shift is None else shift[: problem.shown - 1].copy(),
             centred_intercept=centred,
+            absorbed_effects=effects,
         )
 
     @property
@@ -114,13 +125,45 @@ class Model:
         """The name of each row of `coef`, if the model was fitted on a table."""
         return self.schema.feature_names if self.schema else None
 
-    def _predictor(self, finish: Callable[[np.ndarray], np.ndarray]) -> Predictor:
-        theta = np.empty((len(self.centred_intercept), 1 + len(self.coef)))
-        theta[:, 0], theta[:, 1:] = self.centred_intercept, self.coef.T
-        return Predictor(theta, None if self.shift is None else read_only(self.shift), finish)
+    @property
+    def _has_limits(self) -> bool:
+        return self.absorbed_effects is not None and not self.loss.link_function.in_units_of_y
 
-    def _open(self, data: Chunk, options: Mapping[str, Any], stack: contextlib.ExitStack) -> Source:
-        purpose = Purpose(labels=self.loss.classifies)
+    @functools.cached_property
+    def effects(self) -> dict[str, Mapping[Any, Any]]:
+        """For each absorbed column, each level's effect: a float, or (outputs,)."""
+        if self.absorbed_effects is None or not self.schema:
+            return {}
+        values = self.absorbed_effects[:, 0] if self.theta.ndim == 1 else self.absorbed_effects
+        values, found = read_only(at_their_limits(values) if self._has_limits else values), {}
+        for column, levels in self.schema.absorbed.items():
+            found[column] = Effects(column, levels, values[: levels.columns])
+            values = values[levels.columns :]
+        return dict(found)
+
+    @functools.cached_property
+    def _held(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """theta and the shift as the kernels take them, with any absorbed effects."""
+        effects = [] if self.absorbed_effects is None else [self.absorbed_effects.T]
+        coef = self.coef.reshape(len(self.coef), len(self.centred_intercept)).T
+        theta = np.ascontiguousarray(np.column_stack([self.centred_intercept, coef, *effects]))
+        if self.shift is None:
+            return theta, None
+        return theta, read_only(
+            np.append(self.shift, np.zeros(theta.shape[1] - 1 - len(self.shift)))
+        )
+
+    def _predictor(self, finish: Callable[[np.ndarray], np.ndarray]) -> Predictor:
+        return Predictor(*self._held, finish)
+
+    def _open(
+        self,
+        data: Chunk,
+        options: Mapping[str, Any],
+        stack: contextlib.ExitStack,
+        keys: Sequence[str] = (),
+    ) -> Source:
+        purpose = Purpose(labels=self.loss.classifies, keys=keys)
         source = open_data(data, options, stack, self.schema or BY_POSITION, purpose).source
         return source.transformed(functools.partial(_with_offset, self.loss, self.has_offset))
 
@@ -155,7 +198,8 @@ class Model:
         self, X: Data, offset: PerRow = None, **table: Unpack[ReadOptions]
     ) -> np.ndarray:
         """intercept + X @ coef + offset, before the link: (rows,) or (rows, outputs)."""
-        return self._map(self._predictor(prediction.squeezed), Chunk(X, offset=offset), table)
+        finish = prediction.squeezed_to_limits if self._has_limits else prediction.squeezed
+        return self._map(self._predictor(finish), Chunk(X, offset=offset), table)
 
     def predict_batches(
         self,
@@ -163,7 +207,7 @@ class Model:
         offset: PerRow = None,
         probabilities: bool = False,
         **table: Unpack[ReadOptions],
-    ) -> Generator[np.ndarray, None, None]:
+    ) -> Generator[np.ndarray]:
         """As `predict` or `predict_proba`, for files or chunks, a batch of rows at a time."""
         predictor = self._probability_predictor() if probabilities else self._default_predictor()
         with contextlib.ExitStack() as stack:
@@ -182,22 +226,25 @@ class Model:
         return self._predictor(prediction.probabilities)
 
     def problem_on(
-        self, data: Chunk, options: Mapping[str, Any], stack: contextlib.ExitStack
+        self,
+        data: Chunk,
+        options: Mapping[str, Any],
+        stack: contextlib.ExitStack,
+        keys: Sequence[str] = (),
     ) -> tuple[Problem, np.ndarray]:
         """The model's loss on some data, without its penalty, and the model's theta for that."""
         predictor = self._predictor(prediction.squeezed)
         if data.y is None and self.schema and self.schema.target:
             target = self.schema.target
             data = data._replace(y=list(target) if target[1:] else target[0])
-        source = with_targets(self._open(data, options, stack), self.loss, self.classes)
+        source = with_targets(self._open(data, options, stack, keys), self.loss, self.classes)
         outputs = len(predictor.theta)
         source = source.transformed(
             functools.partial(_check, predictor, 1 if self.classes is not None else outputs)
         )
-        design = Design(
-            source, source.first(), self.has_intercept, predictor.shift, None, self.schema
-        )
-        return Problem(design, self.loss, Penalty(len(self.coef)), outputs), predictor.theta
+        intercept = self.has_intercept or self.absorbed_effects is not None
+        design = Design(source, source.first(), intercept, predictor.shift, None, self.schema)
+        return Problem(design, self.loss, Penalty(design.features), outputs), predictor.theta
 
     def score(
         self,

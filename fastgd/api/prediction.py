@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fastgd.api.effects import at_their_limits
 from fastgd.api.problems import storing_shifted
 from fastgd.data.batch import Batch, Effort, floats
 from fastgd.kernels.passes.links import chances
@@ -78,6 +79,10 @@ class Predictor:
 
 def squeezed(scores: np.ndarray) -> np.ndarray:
     return scores[:, 0] if scores.shape[1] == 1 else scores
+
+
+def squeezed_to_limits(scores: np.ndarray) -> np.ndarray:
+    return at_their_limits(squeezed(scores))
 
 
 def means(link: Link, scores: np.ndarray) -> np.ndarray:

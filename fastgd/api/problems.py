@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgd.api import effects
 from fastgd.api.sampling import sample_rows
 from fastgd.data import targets
 from fastgd.data.batch import Batch
@@ -20,8 +21,9 @@ from fastgd.errors import BadRow
 from fastgd.losses.loss import Loss, as_loss
 from fastgd.objective.centring import choose_shift, typical_rows
 from fastgd.objective.design import Design
+from fastgd.objective.peeling import Peeled, peel_infinite
 from fastgd.objective.penalty import Penalty
-from fastgd.objective.problem import Problem
+from fastgd.objective.problem import Point, Problem
 
 #: Solvers hold a few dozen copies of theta.
 MOST_PARAMETERS = 50_000_000
@@ -41,6 +43,16 @@ class Definition(NamedTuple):
 class Posed(NamedTuple):
     problem: Problem
     classes: np.ndarray | None
+    #: Whether the model has an intercept. With absorbed factors the problem always has one.
+    intercept: bool
+    peeled: Peeled | None = None
+
+    def split(self, point: Point) -> tuple[np.ndarray, np.ndarray | None]:
+        """The point's theta for the columns as given, and apart from it any absorbed effects."""
+        given = self.problem.given(point)
+        if self.peeled is None:
+            return given, None
+        return effects.separated(self.problem, self.peeled, given, self.intercept)
 
     @property
     def schema(self) -> Schema | None:
@@ -75,7 +87,7 @@ def with_targets(source: Source, loss: Loss, classes: np.ndarray | None) -> Sour
 
 def storing_shifted(shift: np.ndarray | None, batch: Batch) -> Batch:
     """`batch`, in a form from which `shift` can be subtracted."""
-    if shift is None or not batch.X.is_sparse:
+    if shift is None or not batch.X.is_sparse or batch.X.factors is not None:
         return batch
     return dataclasses.replace(batch, X=batch.X.storing(np.flatnonzero(shift)))
 
@@ -117,13 +129,14 @@ def pose(
     if stated is not None and not loss.classifies:
         raise ValueError(f'classes= is for loss="logistic", not for {loss!r}')
     penalised = _is_set(l1) or _is_set(l2)
-    opened = open_data(data, options, stack, None, Purpose(intercept, penalised, loss.classifies))
-    source = opened.source
+    purpose = Purpose(intercept, penalised, loss.classifies, fitting=fitting)
+    source, schema, *_ = opened = open_data(data, options, stack, None, purpose)
+    absorbed = sum(own.columns for own in schema.absorbed.values()) if schema else 0
     if watch:
         watch(source)
     head = source.first()
     _refuse_missing_targets(head)
-    penalty, size = Penalty(head.X.shape[1], l1, l2, positive), 1 + head.X.shape[1]
+    penalty, size = Penalty(head.X.shape[1], l1, l2, positive, absorbed), 1 + head.X.shape[1]
     if size == 1 and not intercept:
         raise ValueError("there is nothing to fit: X has no features, and intercept=False")
 
@@ -146,25 +159,25 @@ def pose(
     source = source.transformed(ready)
     if not fitting:
         head = source.first() if source.in_memory else head
-        return Posed(
-            Problem(Design(source, head, intercept, schema=opened.schema), loss, penalty, outputs),
-            classes,
-        )
+        design = Design(source, head, intercept, schema=schema)
+        return Posed(Problem(design, loss, penalty, outputs), classes, intercept)
 
     if source.in_memory:
         head = source.first()
         wanted = sample_rows(
             size, outputs, loss.is_squared and not mini_batches, head, penalty.smooth
         )
-        sample = source.survey(wanted, False).sample if wanted else None
+        sample = source.survey(wanted, False).sample if wanted and not absorbed else None
     elif sample and sample.weight:
         head = sample = ready(sample)
     else:
         head = ready(head)
-    shift = choose_shift(head, typical_rows(head), intercept)
-    sample = sample if sample and sample.weight else None
+    shift = choose_shift(head, typical_rows(head), intercept or bool(absorbed))
+    sample = sample if sample and sample.weight and not absorbed else None
     if not source.in_memory:
         shiftable = functools.partial(storing_shifted, shift)
         source, head = source.transformed(shiftable), shiftable(head)
-    design = Design(source, head, intercept, shift, sample, opened.schema)
-    return Posed(Problem(design, loss, penalty, outputs), classes)
+    design = Design(source, head, intercept or bool(absorbed), shift, sample, schema)
+    problem = Problem(design, loss, penalty, outputs)
+    design, peeled = peel_infinite(problem) if absorbed else (design, None)
+    return Posed(problem.on(design) if absorbed else problem, classes, intercept, peeled)

@@ -1,19 +1,12 @@
 """The progress bar of a long fit."""
 
-import sys
 import time
 from typing import Any
 
 from fastgd.data.sources.source import Meter, Source
+from fastgd.runtime.notice import is_watched
 
 _PATIENCE_SECONDS = 2.0
-
-
-def _is_watched() -> bool:
-    """Whether a person is likely to be looking: a terminal or a notebook."""
-    ipython = sys.modules.get("IPython")
-    in_notebook = ipython is not None and hasattr(ipython.get_ipython(), "kernel")
-    return in_notebook or (hasattr(sys.stderr, "isatty") and sys.stderr.isatty())
 
 
 class Progress:
@@ -35,7 +28,7 @@ class Progress:
     def _show(self) -> None:
         if self._bar is None:
             waited = time.monotonic() - self._began >= _PATIENCE_SECONDS
-            if not (self._forced or (waited and _is_watched())):
+            if not (self._forced or (waited and is_watched())):
                 return
             from tqdm import tqdm
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastgd.api.atomic import replacing
-from fastgd.data.tables.levels import Levels, are_floats
+from fastgd.data.tables.levels import Levels, WholeNames, are_floats, compact_names
 from fastgd.data.tables.schema import Schema, choice
 from fastgd.losses.loss import NAMED, WITH_PARAMETER, Loss
 
@@ -30,9 +30,12 @@ def _plain(value: Any) -> Any:
         own = not value.is_built_in
         return {"name": value.name, "link": value.link, "parameter": value.parameter, "own": own}
     if isinstance(value, Schema):  # levels as pairs, since tools may reorder an object's keys
-        return vars(value) | {"levels": list(value.levels.items())}
+        pairs = {name: list(getattr(value, name).items()) for name in ("levels", "absorbed")}
+        return {name: own for name, own in vars(value).items() if name != "keys"} | pairs
     if isinstance(value, Levels):
         return value.__getstate__()
+    if isinstance(value, WholeNames):
+        return list(value)
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     raise TypeError(f"a label of type {type(value).__name__} cannot be saved: use numbers or text")
@@ -75,12 +78,15 @@ def _texts(values: Any, name: str) -> tuple[str, ...]:
 
 def _levels(saved: dict[str, Any]) -> Levels:
     flags = (_typed(saved[name], bool, name) for name in ("has_base", "are_numbers"))
-    return Levels(_texts(saved["names"], "a level"), *flags)
+    return Levels(compact_names(_texts(saved["names"], "a level")), *flags)
 
 
 def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
-    """All columns had a base or none did, and levels that looked like floats matched as such."""
-    content = content | {"gap": None}
+    """All columns had a base or none did, and levels that looked like floats matched as such.
+
+    One-hot columns could have a shift, which codes cannot.
+    """
+    content = content | {"gap": None, "absorbed_effects": None}
     if (schema := content["schema"]) is None:
         return content
     levels = [
@@ -90,7 +96,14 @@ def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
         )
         for column, names in schema["levels"]
     ]
-    return content | {"schema": schema | {"levels": levels}}
+    if content["shift"] is not None:
+        shift, first = np.array(content["shift"], float), len(schema["numeric"])
+        coef = np.array(content["theta"], float)[content["has_intercept"] + first :]
+        content["centred_intercept"] = np.subtract(
+            content["centred_intercept"], shift[first:] @ coef
+        )
+        content["shift"] = [*shift[:first], *0 * shift[first:]]
+    return content | {"schema": schema | {"levels": levels, "absorbed": []}}
 
 
 def _schema(saved: dict[str, Any]) -> Schema:
@@ -102,6 +115,7 @@ def _schema(saved: dict[str, Any]) -> Schema:
         offset=_typed(saved["offset"], str | None, "offset"),
         missing=choice("missing", saved["missing"], ("error", "drop")),
         unknown=choice("unknown", saved["unknown"], ("error", "zero")),
+        absorbed={_typed(name, str, "a column"): _levels(own) for name, own in saved["absorbed"]},
     )
 
 
@@ -132,6 +146,7 @@ def _fields(content: dict[str, Any], own_loss: Loss | None) -> dict[str, Any]:
         raise ValueError("the classes do not fit the coefficients")
     if schema and len(schema.feature_names) != features:
         raise ValueError("the columns do not fit the coefficients")
+    absorbed = sum(own.columns for own in schema.absorbed.values()) if schema else 0
     return fields | {
         "loss": loss,
         "theta": theta,
@@ -143,6 +158,9 @@ def _fields(content: dict[str, Any], own_loss: Loss | None) -> dict[str, Any]:
         "schema": schema,
         "shift": _floats(content, "shift", (features,), optional=True),
         "centred_intercept": centred,
+        "absorbed_effects": _floats(
+            content, "absorbed_effects", (absorbed, len(centred)), not absorbed
+        ),
     }
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Literal, Protocol, TypeAlias, TypedDict
+from typing import Literal, Protocol, TypedDict
 
 from numpy.typing import ArrayLike
 
@@ -17,14 +17,14 @@ class Shaped(Protocol):
     def shape(self) -> tuple[object, ...]: ...
 
 
-Path: TypeAlias = str | os.PathLike[str]
-Records: TypeAlias = Mapping[str, object] | Sequence[Mapping[str, object]]
-MatrixLike: TypeAlias = ArrayLike | Shaped
-Data: TypeAlias = MatrixLike | Records | Chunks | Path | Sequence[Path]
+type Path = str | os.PathLike[str]
+type Records = Mapping[str, object] | Sequence[Mapping[str, object]]
+type MatrixLike = ArrayLike | Shaped
+type Data = MatrixLike | Records | Chunks | Path | Sequence[Path]
 #: A value for each row, one for all, or the name or place of a column.
-PerRow: TypeAlias = ArrayLike | Shaped | None
-LossLike: TypeAlias = Literal["squared", "logistic", "binomial", "poisson", "gamma"] | Loss
-Columns: TypeAlias = str | int | Sequence[str | int]
+type PerRow = ArrayLike | Shaped | None
+type LossLike = Literal["squared", "logistic", "binomial", "poisson", "gamma"] | Loss
+type Columns = str | int | Sequence[str | int]
 
 
 class ReadOptions(TypedDict, total=False):
@@ -47,4 +47,5 @@ class TableOptions(ReadOptions, total=False):
     features: Columns
     exclude: Columns
     categorical: Columns
+    absorb: Columns
     base: Mapping[str, object]

@@ -76,6 +76,8 @@ class Batch:
     dropped: int = 0
     kept: np.ndarray | None = None
     blame: Counter[str] = dataclasses.field(default_factory=Counter)
+    #: One-hot columns that are no features: the groups that the rows are in.
+    keys: Matrix | None = None
     _whole: Span | None = dataclasses.field(default=None, init=False, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -132,9 +134,11 @@ class Batch:
             return fold(lambda bounds: task(self.span(*bounds, effort.any_order)), ranges, merge)
         return task(self.whole())
 
-    def take(self, rows: Selection) -> "Batch":
+    def take(self, rows: Selection) -> Batch:
         columns = (None if v is None else v[rows] for v in (self.y, self.weights, self.offset))
-        return make_batch(self.X.take(rows), *columns)
+        taken = make_batch(self.X.subset(rows), *columns)
+        taken.keys = self.keys and self.keys.subset(rows)
+        return taken
 
     def refuse_non_finite(self) -> None:
         self.X.refuse_non_finite()
@@ -197,11 +201,5 @@ def stack(batches: Sequence[Batch]) -> Batch:
             return None
         return np.concatenate([np.full(n, default) if part is None else part for part, n in parts])
 
-    cells = [batch.X.take(slice(None)) for batch in batches]
-    if any(batch.X.is_sparse for batch in batches):
-        from scipy import sparse
-
-        X = sparse.vstack([sparse.csr_array(part) for part in cells], format="csr")
-    else:
-        X = np.concatenate(cells)
+    X = batches[0].X.stacked([batch.X for batch in batches[1:]])
     return make_batch(X, joined("y", None), joined("weights", 1.0), joined("offset", 0.0))

@@ -17,14 +17,14 @@ from fastgd.data.sources.chunks import Chunks, chunk_stream
 from fastgd.data.sources.cluster import Cluster
 from fastgd.data.sources.source import Chunk, Memory, Source, framed
 from fastgd.data.tables.encoding import table_batch
-from fastgd.data.tables.roles import Purpose, apply_schema, choose_columns, infer_schema
+from fastgd.data.tables.roles import Purpose, apply_schema, choose_columns, infer_schema, key_levels
 from fastgd.data.tables.schema import Schema
 from fastgd.errors import import_extra, suggestion
 
 if TYPE_CHECKING:
     from fastgd.data.files.table import Files
 
-TABLE_OPTIONS = ("features", "exclude", "categorical", "base", "missing", "unknown")
+TABLE_OPTIONS = ("features", "exclude", "categorical", "absorb", "base", "missing", "unknown")
 _OTHER_OPTIONS = ("weights", "offset", "intercept", "loss", "solver", "max_steps", "classes")
 #: Stands for the schema of a model that has no names, and so takes a table's columns in order.
 BY_POSITION = Schema((), {})
@@ -116,9 +116,13 @@ def _rows(given: Chunk, stream: Source | None) -> Source:
     return Cluster(given).transformed(framed) if is_dask(given.X) else Memory(given)
 
 
-def _open_arrays(data: Chunk, stream: Source | None) -> Opened:
-    if names := [value for value in data[1:] if _is_name(value)]:
+def _refuse_names(values: Any) -> None:
+    if names := [value for value in values if _is_name(value)]:
         raise TypeError(f"{names[0]!r} names a column, but X is not a data frame or a file")
+
+
+def _open_arrays(data: Chunk, stream: Source | None) -> Opened:
+    _refuse_names(data[1:])
     if not (stream or is_dask(data.X)):
         return Opened(Memory(make_batch(*data)))
     return Opened(_rows(data, stream).transformed(functools.partial(_array_batch, [])))
@@ -126,18 +130,18 @@ def _open_arrays(data: Chunk, stream: Source | None) -> Opened:
 
 def _open_files(
     data: Chunk, options: Mapping[str, Any], known: Schema | None, stack: contextlib.ExitStack
-) -> "Files":
+) -> Files:
     import_extra("pyarrow", "files")
     from fastgd.data.files.table import Files
 
-    named = [*data[1:], *(options.get(name) for name in TABLE_OPTIONS[:3]), known and known.columns]
+    named = [*data[1:], *(options.get(name) for name in TABLE_OPTIONS[:4]), known and known.columns]
     lists = (own if isinstance(own, list | tuple) else [own] for own in named)
     return Files(data.X, options, (name for own in lists for name in own if _is_name(name)), stack)
 
 
 def _open_table(
     data: Chunk,
-    origin: "Files | Frame",
+    origin: Files | Frame,
     stream: Source | None,
     options: Mapping[str, Any],
     known: Schema | None,
@@ -151,13 +155,15 @@ def _open_table(
         known = dataclasses.replace(known, numeric=numeric)
     schema = apply_schema(known or roles, roles, options)
     chosen = choose_columns(names, roles, {"features": []} if known else options)
-    used = names.find_all([*schema.columns, *chosen.features], "feature")
+    keys = names.find_all(purpose.keys, "grouping column")
+    used = names.find_all(dict.fromkeys([*schema.columns, *chosen.features, *keys]), "feature")
     read: Callable[[list[str]], Source]
     if isinstance(origin, Frame):
         rows, prototype, untyped = _rows(rest, stream), origin, False
         read = lambda _: rows  # noqa: E731
     else:
-        coded = names.find_all([*schema.levels, *chosen.stated], "feature")
+        coded = names.find_all([*schema.factors, *chosen.stated], "feature")
+        coded += [name for name in keys if name not in (*schema.columns, *chosen.features)]
         labels = list(roles.target) * purpose.labels
         # Without a target the rows are to be predicted, and each needs its own line of results.
         blank_rows = "skip" if roles.target else "keep" if schema.missing == "drop" else "refuse"
@@ -166,6 +172,11 @@ def _open_table(
         read = lambda columns: _streamed(origin.read(columns), rest, "name its column")  # noqa: E731
     if not known:
         schema = infer_schema(prototype, read, schema, chosen, purpose, untyped)
+    if keys:
+        found = {n: dataclasses.replace(own, has_base=False) for n, own in schema.factors.items()}
+        if others := [name for name in keys if name not in found]:
+            found |= key_levels(read(others), others, untyped)
+        schema = dataclasses.replace(schema, keys={name: found[name] for name in keys})
     source = read(schema.columns).transformed(
         functools.partial(table_batch, schema, purpose.labels)
     )
@@ -189,8 +200,10 @@ def open_data(
     A table's features are those of `known`, or else are worked out from the table and `options`.
     """
     X = data.X
-    if type(X) is np.ndarray and not options:
+    if type(X) is np.ndarray and not (options or purpose.keys):
         return _open_arrays(data, None)
+    if options.get("absorb") is not None and not purpose.fitting:
+        raise TypeError("absorb= is only for fitting")
     allowed = TABLE_OPTIONS if known is None else ("missing", "unknown")
     if is_path(X):
         _refuse_options(options, (*allowed, *CSV_OPTIONS))
@@ -201,5 +214,6 @@ def open_data(
     prototype = stream.first().X if stream else framed(Chunk(X._meta)).X if is_dask(X) else data.X
     _refuse_options(options, allowed if is_table(prototype) else ())
     if not is_table(prototype):
+        _refuse_names(purpose.keys)
         return _open_arrays(data, stream)
     return _open_table(data, prototype, stream, options, known, purpose)

@@ -22,8 +22,7 @@ from fastgd.losses.compiled import block_loss
 from fastgd.losses.elementary import exp as exp
 from fastgd.losses.elementary import log as log
 from fastgd.losses.loss import Loss, as_loss
-from fastgd.losses.workspace import linked_address
-from fastgd.runtime.jit import allocating_by_type, kernel
+from fastgd.runtime.jit import LINKS_CALLBACKS, allocating_by_type, kernel, linked_address
 
 
 @allocating_by_type
@@ -101,7 +100,7 @@ def _for_loss(loss: Loss) -> Any:
         )
 
     cost_and_gradient.__qualname__ = f"cost_and_gradient_{loss.key}_{parameter.hex()}"
-    return kernel(cost_and_gradient, cache=loss.is_built_in)
+    return kernel(cost_and_gradient, cache=loss.is_built_in and LINKS_CALLBACKS)
 
 
 def for_loss(loss: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The three ways in which a kernel sees a matrix. The arrays in them are flat and read-only."""
+"""The four ways in which a kernel sees a matrix. The arrays in them are flat and read-only."""
 
 from typing import Any, NamedTuple
 
@@ -42,7 +42,33 @@ class Sparse(NamedTuple):
     columns: int
 
 
-Storage = Rows | Columns | Sparse
+class Table(NamedTuple):
+    """Dense columns, and then the one-hot columns of some factors, held as a code for each row.
+
+    Code 0 sets none of a factor's columns, and code k sets its k-th. `codes` is one buffer seen as
+    integers of 1, 2 and 4 bytes, and `factors` has a row for each factor.
+    """
+
+    dense: Columns
+    codes: tuple[np.ndarray, np.ndarray, np.ndarray]
+    factors: np.ndarray
+    first: int
+    rows: int
+    columns: int
+
+    def between(self, start: int, stop: int) -> Table:
+        dense = self.dense._replace(first=self.dense.first + start, rows=stop - start)
+        return self._replace(dense=dense, first=self.first + start, rows=stop - start)
+
+    def codes_of(self, factor: int) -> np.ndarray:
+        view, start = self.factors[factor, :2].tolist()
+        return self.codes[view][start + self.first :][: self.rows]  # type: ignore[no-any-return]
+
+
+#: A row of `Table.factors`: which view of the codes it takes, and where its own start there; the
+#: place of its first column among the one-hot ones, and how many it has.
+VIEW, CODES_START, FIRST_LEVEL, LEVELS = range(4)
+Storage = Rows | Columns | Sparse | Table
 
 
 def is_a(numba_type: Any, storage: type) -> bool:
@@ -75,7 +101,7 @@ def held_addresses(addresses: Any, owners: Any) -> np.ndarray:
     return read_only(held)
 
 
-def select_columns(X: Storage, columns: np.ndarray) -> Storage:
+def select_columns(X: Rows | Columns | Sparse, columns: np.ndarray) -> Any:
     """Some of the columns of X, in rising order."""
     if isinstance(X, Rows):
         strides = X.stride * X.values.itemsize, X.values.itemsize

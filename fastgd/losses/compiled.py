@@ -39,16 +39,14 @@ def _compile(function: Callable[..., Any], key: str) -> tuple[Any, int]:
         block = _over_block(function)
         block.__qualname__ = f"block_{key}"  # names both its symbol and its cache entry
     # A user's formula may call code that the cache knows nothing about.
-    dispatcher = jit.kernel(block, cache=function.__module__ == formulas.__name__, by_address=True)
+    cache = function.__module__ == formulas.__name__
     try:
-        dispatcher.compile(BLOCK_LOSS)
+        return jit.callback(block, BLOCK_LOSS, cache)
     except NumbaError as error:
         raise TypeError(
             f"the loss formula {function.__name__} could not be compiled: it must be code that "
             "Numba accepts, and return three numbers: the value, the slope and the curvature"
         ) from error
-    result = dispatcher.overloads[BLOCK_LOSS.args]
-    return result, result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name)
 
 
 def block_loss(function: Callable[..., Any], key: str) -> tuple[Any, int]:

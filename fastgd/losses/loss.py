@@ -86,7 +86,7 @@ class Loss:
             object.__setattr__(self, field, value)
 
     @classmethod
-    def without_formula(cls, name: str, link: str, parameter: float) -> "Loss":
+    def without_formula(cls, name: str, link: str, parameter: float) -> Loss:
         """What a saved model knows of a user's own loss."""
         return cls(_absent, link, parameter, name)
 
@@ -133,7 +133,7 @@ class Loss:
             )
         return block_loss(self.formula, self.key)[1], self.parameter
 
-    def for_classes(self, count: int) -> "Loss":
+    def for_classes(self, count: int) -> Loss:
         """The form of the logistic loss that suits `count` classes."""
         return SOFTMAX if count > 2 else NAMED["logistic"]
 

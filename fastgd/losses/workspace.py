@@ -56,21 +56,3 @@ def own_field(_: Any) -> Any:
         return cgutils.alloca_once(builder, ir.DoubleType(), size=BLOCK)
 
     return types.CPointer(types.float64)(), emit
-
-
-def linked_address(compiled: Any) -> Any:
-    """An intrinsic that links a compiled block loss into its caller, and gives its address."""
-
-    def address(_: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            context.active_code_library.add_linking_library(compiled.library)
-            kind = ir.FunctionType(
-                ir.VoidType(), [context.get_value_type(a) for a in BLOCK_LOSS.args]
-            )
-            name = compiled.fndesc.llvm_cfunc_wrapper_name
-            function = cgutils.get_or_insert_function(builder.module, kind, name)
-            return builder.ptrtoint(function, cgutils.intp_t)
-
-        return types.intp(), emit
-
-    return intrinsic(address)

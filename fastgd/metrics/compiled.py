@@ -4,10 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from fastgd.data.batch import Span
+from fastgd.data.matrices.matrix import storage_of
 from fastgd.data.matrices.products import gram_layout
 from fastgd.kernels.solvers import small_squares
 from fastgd.kernels.solvers.newton import newton
-from fastgd.kernels.storage import NO_EXTRAS, Storage, read_only
+from fastgd.kernels.storage import NO_EXTRAS, Sparse, Storage, read_only
 from fastgd.metrics.metric import GivenMetric, Proposal
 from fastgd.objective.problem import Point, Problem
 
@@ -28,6 +30,14 @@ def squares(
     return found, costs, 1 + precise
 
 
+def _rows(problem: Problem) -> Span:
+    """So few codes are written out, which spares these kernels a storage."""
+    batch = problem.design.head
+    if batch.X.factors is None:
+        return batch.whole()
+    return batch.whole()._replace(X=storage_of(batch.X.dense(slice(None))))
+
+
 def _count(problem: Problem, passes: int) -> None:
     problem.source.meter.passes += passes
     problem.source.meter.read(passes * problem.source.size.rows)
@@ -36,7 +46,7 @@ def _count(problem: Problem, passes: int) -> None:
 def normal_equations(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     """As `small_squares.solve`."""
     batch, penalty = problem.design.head, problem.penalty
-    X, y, weights, _ = batch.whole()
+    X, y, weights, _ = _rows(problem)
     plain = batch.X.dense(slice(None)) if y.size * problem.size <= PRECISE_CELLS else None
     y, terms = read_only(y.astype(float, copy=False)), problem.finishing()[1:]
     bounds = None if penalty.smooth else penalty.bounds(1)
@@ -56,8 +66,8 @@ def newton_steps(
     """The points from `theta` on, or none; then the next step, and the metric that gave it."""
     design, penalty = problem.design, problem.penalty
     found, passes, step, gain, hessian, measured_at = newton(
-        *design.head.whole(),
-        design.shift if design.head.X.is_sparse else design.shifts,
+        *(rows := _rows(problem)),
+        design.shift if isinstance(rows.X, Sparse) else design.shifts,
         problem.loss.compiled(),
         problem.finishing(),
         penalty.lower,

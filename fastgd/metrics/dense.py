@@ -1,7 +1,7 @@
 """The whole Hessian as a matrix, of all columns or of a working set."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,33 @@ from fastgd.runtime.threads import for_each
 _FLOAT32_WEAKEST = 1e-4
 #: From this side on, an output's lasso step is worth a hand-off to another thread.
 _THREADED_SIDE = 64
+
+
+def bounded_steps(
+    H: np.ndarray,
+    thetas: np.ndarray,
+    gradients: np.ndarray,
+    bounds: tuple[np.ndarray, np.ndarray],
+    as_least_squares: Callable[[], tuple[np.ndarray, ...]],
+) -> tuple[np.ndarray, float]:
+    """For each row of `thetas`, the step to the quadratic model's minimum; and their total fall.
+
+    If H has too few digits, `as_least_squares` gives its root's columns, their rounding errors, and
+    each row's residual.
+    """
+    steps, falls = np.zeros(thetas.shape), np.empty(len(thetas))
+
+    def solve(cases: Iterable[int]) -> None:
+        for at in cases:
+            falls[at] = lasso_step(H, thetas[at], gradients[at], *bounds, steps[at])
+
+    cases = range(len(thetas))
+    for_each(solve, [[at] for at in cases] if len(H) > _THREADED_SIDE else [cases])
+    if len(doubtful := np.flatnonzero(np.isnan(falls))):
+        *root, residuals = as_least_squares()
+        for at in doubtful:
+            falls[at] = lasso_root_step(*root, residuals[at], thetas[at], *bounds, steps[at])
+    return steps, float(falls.sum())
 
 
 class DenseMetric(FactoredMetric):
@@ -57,7 +84,7 @@ class DenseMetric(FactoredMetric):
         damping: float,
         columns: np.ndarray | None = None,
         rough: bool = False,
-    ) -> "DenseMetric":
+    ) -> DenseMetric:
         """One pass; or two, if float32 was tried for a `rough` one and had too few digits."""
         dtype: Any = np.float32 if rough else np.float64
         hessian = problem.hessian(theta, damping, columns, dtype)
@@ -98,7 +125,6 @@ class DenseMetric(FactoredMetric):
         return super().step(point) if self.problem.penalty.smooth else self._bounded_step(point)
 
     def _as_least_squares(self, point: Point) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The model's root as columns, their rounding errors, and each problem's residual."""
         root, errors = self.factor.root, 2 * self.factor.rounding
         residuals = self.factor.residuals(self._reduced_gradient(point))
         if self.reference is not None:  # l1 tells the classes apart, so the reference moves too
@@ -120,21 +146,12 @@ class DenseMetric(FactoredMetric):
         if self.reference is not None:  # the data's slopes sum to zero, but for rounding
             data = gradients.reshape(self.block) - self.l2 * thetas.reshape(self.block)
             gradients.reshape(self.block)[self.reference] -= data.sum(axis=0)
-        steps, falls = np.zeros(thetas.shape), np.empty(len(thetas))
-
-        def solve(cases: Iterable[int]) -> None:
-            for at in cases:
-                falls[at] = lasso_step(H, thetas[at], gradients[at], *bounds, steps[at])
-
-        cases = range(len(thetas))
-        for_each(solve, [[at] for at in cases] if self.side > _THREADED_SIDE else [cases])
-        if len(doubtful := np.flatnonzero(np.isnan(falls))):
-            *root, residuals = self._as_least_squares(point)
-            for at in doubtful:
-                falls[at] = lasso_root_step(*root, residuals[at], thetas[at], *bounds, steps[at])
+        steps, fall = bounded_steps(
+            H, thetas, gradients, bounds, lambda: self._as_least_squares(point)
+        )
         step = self._whole(steps)
         if self.reference is not None and penalty.positive:  # all classes could drift up together
             reached = (point.theta + step)[:, 1:]
             lifted = reached.min(axis=0) > 0
             step[:, 1:][:, lifted] = (reached - reached.min(axis=0) - point.theta[:, 1:])[:, lifted]
-        return Proposal(step, float(falls.sum()))
+        return Proposal(step, fall)

@@ -1,121 +1,164 @@
-"""The Hessian of a few columns beside many of which no row has two, such as a factor's levels.
+"""The Hessian of a few columns beside many levels.
 
-The levels' own block is diagonal, or has a small block for each level if the outputs are coupled.
-So they are eliminated exactly, and only the Schur complement of the other columns has to be
-factored. That is where columns can be nearly collinear, and it gets the same care as a dense
-Hessian.
+The levels are eliminated, and only the Schur complement of the other columns has to be factored.
+That is where columns can be nearly collinear, and it gets the same care as a dense Hessian.
 """
 
 import functools
+from typing import Any
 
 import numpy as np
 
-from fastgd.data.batch import make_batch
-from fastgd.data.matrices.products import gram_matrix
+from fastgd.kernels.storage import LEVELS
+from fastgd.metrics.dense import bounded_steps
 from fastgd.metrics.factor import Factor, Probe
 from fastgd.metrics.factored import FactoredMetric
-from fastgd.objective.levels import bordered_hessian
-from fastgd.objective.problem import Problem
-
-#: Of a level's block, scaled to a unit diagonal, eigenvalues below this are only rounding.
-_LEAST_EIGENVALUE = 1e-13
-
-
-def _times(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """BLAS would leave its threads spinning, which only many rows are worth."""
-    return np.asarray(left @ right if len(left) > 8 else np.einsum("ij,jk->ik", left, right))
-
-
-def _inverse_roots(blocks: np.ndarray) -> np.ndarray:
-    """For each block B, an R for which RᵀR inverts B wherever it has curvature."""
-    diagonals = np.einsum("faa->fa", blocks)
-    scales = np.divide(1.0, np.sqrt(diagonals), out=np.zeros(diagonals.shape), where=diagonals > 0)
-    if blocks.shape[1] == 1:
-        return scales[:, :, None]
-    values, vectors = np.linalg.eigh(blocks * scales[:, :, None] * scales[:, None])
-    values = np.where(values > _LEAST_EIGENVALUE, values, np.inf)
-    return np.asarray(vectors.transpose(0, 2, 1) * scales[:, None] / np.sqrt(values)[:, :, None])
+from fastgd.metrics.level_blocks import LevelBlock, Separate
+from fastgd.metrics.linked import Grouping, Linked
+from fastgd.metrics.metric import NullSpace, Proposal, leftover_null_space
+from fastgd.objective.levels import Elimination, bordered_hessian
+from fastgd.objective.problem import Point, Problem
+from fastgd.objective.vectors import inner, tall_product, transposed_product
 
 
 class BorderedFactor(Factor):
-    """As `Factor`, for a Hessian that is dense in `kept` and has a block for each row of `levels`.
+    """As `Factor`, for a Hessian that is dense in the `kept` entries, beside a block of `levels`.
 
-    Both hold places in a flat theta. `cross` is (levels, outputs, kept).
+    Both are places in a flat theta, and an entry that is in neither stays zero. `cross` is (levels,
+    kept), and `scales` holds the whole diagonal and the sizes.
     """
 
     def __init__(
         self,
         places: tuple[np.ndarray, np.ndarray],
-        parts: tuple[np.ndarray, np.ndarray, np.ndarray],
-        sizes: np.ndarray,
+        parts: tuple[np.ndarray, np.ndarray, LevelBlock],
+        scales: tuple[np.ndarray, np.ndarray],
         probe: Probe,
     ) -> None:
-        (self._kept, self._levels), (corner, cross, blocks) = places, parts
-        self._roots, diagonal = _inverse_roots(blocks), np.empty(len(sizes))
-        self._border = np.einsum("fab,fbj->faj", self._roots, cross).reshape(-1, len(corner))
-        diagonal[self._kept], diagonal[self._levels] = (
-            corner.diagonal(),
-            np.einsum("faa->fa", blocks),
-        )
-        self._set_scales(diagonal, sizes)
+        (self.kept, self.levels), (corner, cross, self.block) = places, parts
+        self._set_scales(*scales)
+        self._projection, explained = self.block.project(cross)
 
         def reduced_probe(directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            product, measured = probe(self._joined(directions, 0.0))
-            rest, whitened = self._split(product)
-            return rest, measured - _times(whitened, whitened.T)
+            product, measured = probe(self.joined(directions, 0.0))
+            rest, right, own = self.split(product)
+            return rest, measured - transposed_product(right, own)
 
-        complement = corner - gram_matrix(make_batch(self._border))
-        self._inner = inner = Factor(
-            complement, sizes[self._kept], reduced_probe, corner.diagonal()
+        self.complement = corner - explained
+        self.inner = Factor(self.complement, scales[1][self.kept], reduced_probe, corner.diagonal())
+        self.weakest, self.error = self.inner.weakest, self.inner.error
+        self.doubtful = self.inner.doubtful or not isinstance(self.block, Separate)
+        self.null, self.dependent = (
+            self.joined(self.inner.null, 0.0),
+            self.kept[self.inner.dependent],
         )
-        self.weakest, self.error, self.doubtful = inner.weakest, inner.error, inner.doubtful
-        self.null, self.dependent = self._joined(inner.null, 0.0), self._kept[inner.dependent]
         if len(self.null):
             self.null -= self.solve(probe(self.null)[0])
 
-    def _split(self, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The Schur complement's right-hand side, and the levels' own in their unit metric."""
-        whitened = np.einsum("fab,mfb->mfa", self._roots, right[:, self._levels])
-        whitened = whitened.reshape(len(right), self._levels.size)
-        return right[:, self._kept] - _times(whitened, self._border), whitened
+    def split(self, right: np.ndarray, cost: float | None = None) -> tuple[np.ndarray, ...]:
+        """The Schur complement's right-hand side; and the levels' own, and its solution."""
+        own = right.take(self.levels, axis=1).T
+        rest = right[:, self.kept] - transposed_product(own, self._projection)
+        return rest, own, self.block.solve(own, cost) if own.any() else own
 
-    def _joined(self, kept: np.ndarray, whitened: np.ndarray | float) -> np.ndarray:
-        left = (whitened - _times(kept, self._border.T)).reshape(len(kept), *self._levels.shape)
-        whole = np.empty((len(kept), len(self.varies)))
-        whole[:, self._kept] = kept
-        whole[:, self._levels] = np.einsum("fab,mfa->mfb", self._roots, left)
+    def joined(self, kept: np.ndarray, levels: np.ndarray | float) -> np.ndarray:
+        """Whole vectors, in which the `levels` that `split` gave make room for `kept`."""
+        whole = np.zeros((len(kept), len(self.varies)))
+        whole[:, self.kept] = kept
+        for own, values in zip(
+            whole, (levels - tall_product(self._projection, kept.T)).T, strict=True
+        ):
+            own[self.levels] = values
         return whole
 
     def solve(self, right: np.ndarray) -> np.ndarray:
-        rest, whitened = self._split(right)
-        return self._joined(self._inner.solve(rest), whitened)
+        rest, _, own = self.split(right)
+        return self.joined(self.inner.solve(rest), own)
 
 
 class EliminatedMetric(FactoredMetric):
+    """`grouping` is that of an earlier metric on the same rows, if there was one."""
+
     def __init__(
-        self, problem: Problem, theta: np.ndarray, damping: float, levels: np.ndarray
+        self,
+        problem: Problem,
+        theta: np.ndarray,
+        damping: float,
+        levels: Elimination,
+        grouping: Grouping | None = None,
     ) -> None:
-        """`levels` says which features are eliminated."""
         super().__init__(problem, theta, damping, None)
-        eliminated, outputs = np.append(False, levels), self.block[0]
-        corner, cross, blocks = bordered_hessian(problem, theta, damping, levels)
-        squares = np.empty(self.block)
-        squares[:, ~eliminated] = np.einsum("ajaj->aj", corner)
+        outputs, eliminated = self.block[0], 1 + np.flatnonzero(levels.mask)
+        others = np.flatnonzero(np.append(True, ~levels.mask))
+        corner, cross, blocks, links = bordered_hessian(problem, theta, damping, levels)
+        squares, l2 = np.empty(self.block), self.l2[eliminated]
+        squares[:, others] = np.einsum("ajaj->aj", corner)
         squares[:, eliminated] = np.einsum("faa->af", blocks)
         self._set_diagonal(squares)
         mixing = np.eye(outputs) - problem.loss.is_softmax / outputs
-        np.einsum("ajbj->abj", corner)[...] += mixing[:, :, None] * self.l2[~eliminated]
-        blocks += mixing * self.l2[eliminated, None, None]
+        np.einsum("ajbj->abj", corner)[...] += mixing[:, :, None] * self.l2[others]
+        blocks += mixing * l2[:, None, None]
+        self._curvatures = self.diagonal
         if problem.loss.is_softmax:
             self.grounded = np.arange(outputs)[:, None] == squares.argmax(axis=0)
-            kept, own = self.grounded[:, ~eliminated], self.grounded[:, eliminated].T
+            kept, own = self.grounded[:, others], self.grounded[:, eliminated].T
             corner[kept] = corner[:, :, kept] = cross[own] = cross[:, :, kept] = 0.0
             blocks[own] = blocks.transpose(0, 2, 1)[own] = 0.0
-        places = np.arange(self.side).reshape(self.block)
-        self._places = places[:, ~eliminated].ravel(), places[:, eliminated].T
-        side = len(self._places[0])
-        self._parts = corner.reshape(side, side), cross.reshape(-1, outputs, side), blocks
+            self._curvatures = (squares + mixing[0, 0] * self.l2) * ~self.grounded
+        if problem.design.absorbed:  # whose effects take the intercept's place
+            others, corner, cross = others[1:], corner[:, 1:, :, 1:], cross[..., 1:]
+        block: LevelBlock
+        self.grouping = grouping
+        if links:
+            counts: Any = problem.design.factors
+            if not (grouping and problem.source.in_memory):
+                self.grouping = Grouping(counts[list(levels.factors), LEVELS].tolist(), links)
+                self.grouping.poorly_connected = bool(grouping and grouping.poorly_connected)
+            assert self.grouping
+            size, parts = problem.source.size, (blocks.ravel(), l2)
+            block = Linked(self.grouping, links, parts, size.weight, problem.loss.is_squared)
+        else:
+            block = Separate(blocks)
+        self.exact, firsts = block.exact, self.block[1] * np.arange(outputs)
+        self._others, side = others, outputs * len(others)
+        self._places = (firsts[:, None] + others).ravel(), (eliminated[:, None] + firsts).ravel()
+        self._parts: Any = (
+            corner.reshape(side, side),
+            cross.reshape(blocks.shape[0] * outputs, side),
+            block,
+        )
 
     @functools.cached_property
-    def factor(self) -> Factor:
-        return BorderedFactor(self._places, self._parts, self._sizes, self._probe)
+    def factor(self) -> BorderedFactor:
+        parts, self._parts = self._parts, None
+        return BorderedFactor(
+            self._places, parts, (self._curvatures.ravel(), self._sizes), self._probe
+        )
+
+    def step(self, point: Point) -> Proposal:
+        """Only the kept columns may have kinks."""
+        factor, penalty = self.factor, self.problem.penalty
+        rest, right, own = factor.split(self._flat(point.gradient), point.cost)
+        if penalty.smooth or not len(factor.kept):
+            step = -self._centred(self._whole(factor.joined(factor.inner.solve(rest), own)))
+            return Proposal(step, -0.5 * inner(step, point.gradient))
+
+        def as_least_squares() -> tuple[np.ndarray, ...]:
+            root, residuals = factor.inner.root, factor.inner.residuals(rest)
+            return (
+                np.array(root.T, order="C"),
+                2 * factor.inner.rounding,
+                np.array(residuals, order="C"),
+            )
+
+        thetas = np.array(self._flat(point.theta)[:, factor.kept], order="C")
+        bounds, slopes = penalty.bounds(self.block[0], self._others), np.array(rest, order="C")
+        steps, fall = bounded_steps(factor.complement, thetas, slopes, bounds, as_least_squares)
+        return Proposal(self._whole(factor.joined(steps, -own)), fall + 0.5 * inner(right, own))
+
+    def null_space(self, theta: np.ndarray) -> NullSpace:
+        if self.grouping is None:
+            return super().null_space(theta)
+        return leftover_null_space(
+            theta, self.diagonal, lambda null: self.solve(self._probe(null.reshape(1, -1))[0])
+        )

@@ -91,7 +91,9 @@ class Factor:
     ) -> None:
         self._set_scales(H.diagonal() if diagonal is None else diagonal, sizes)
         least, scale = TRUSTED, self.diagonal
-        if sizes is not None:  # far off centre, a column's own rounding may be all that is left
+        if sizes is not None and len(
+            H
+        ):  # far off centre, a column's own rounding may be all that is left
             least = min(max(least, 16 * ((self.rounding**2 / scale) * self.varies).max()), 1e-4)
         self._plain = self._unpivoted(H, 10 * least) if len(H) >= _PLAIN_SIZE else None
         if self._plain:

@@ -78,6 +78,11 @@ class FactoredMetric(Metric):
     def solve(self, gradient: np.ndarray, free: np.ndarray | None = None) -> np.ndarray:
         return self._centred(self._whole(self.factor.solve(self._flat(gradient))))
 
+    def solve_each(self, functionals: np.ndarray) -> np.ndarray:
+        """The inverse times each of several (coupled outputs, entries) arrays."""
+        flat = self._centred(functionals).reshape(len(functionals), self.side)
+        return self._centred(self.factor.solve(flat).reshape(functionals.shape))
+
     def _reduced_gradient(self, point: Point) -> np.ndarray:
         """Flat, and for softmax by each class's distance from the grounded one."""
         if self.grounded is None:
@@ -112,11 +117,16 @@ class FactoredMetric(Metric):
         directions = self._whole(null).reshape(len(null), theta.size)
         return NullSpace(directions, own[self.factor.dependent], places[flat], own[flat])
 
+    def undetermined(self) -> np.ndarray:
+        loose = self._lacks_curvature | self.factor.clean_null().any(axis=0).reshape(self.block)
+        return np.asarray(self._whole(loose.any(axis=0))[0] > 0)
+
     def smallest(self, theta: np.ndarray) -> np.ndarray:
         if not self.problem.penalty.smooth or not len(self.factor.null):
             return theta
         null = self._centred(self.factor.clean_null().reshape(-1, *self.block))
-        counted = (null * (np.arange(self.block[1]) > 0)).reshape(len(null), -1)
+        places = np.arange(self.problem.size)[self.entries]
+        counted = (null * ((places > 0) & (places < self.problem.shown))).reshape(len(null), -1)
         null, overlap = null.reshape(counted.shape), Factor(counted @ counted.T)
         flat, scale = self._flat(theta), np.sqrt(self.factor.diagonal * self.factor.varies)
         for _ in range(2):  # the second round takes out what rounding left of the first

@@ -7,15 +7,13 @@ import numpy as np
 
 from fastgd.metrics.dense import DenseMetric
 from fastgd.metrics.diagonal import DiagonalMetric
-from fastgd.metrics.metric import EPSILON, Metric, NullSpace, Proposal
+from fastgd.metrics.metric import EPSILON, Metric, NullSpace, Proposal, leftover_null_space
 from fastgd.objective.problem import Point, Problem
 from fastgd.objective.vectors import inner
 
 _MOST_PRODUCTS = 3000
 #: A step that a stop will rest on leaves this share of the gradient's squared size.
 _SOLVED = 1e-8
-#: A null direction's entries are rounding below this share of those that it was projected from.
-_NULL_ROUNDING = 1e-9
 
 
 class IterativeMetric(Metric):
@@ -102,14 +100,7 @@ class IterativeMetric(Metric):
         return Proposal(-found, 0.5 * inner(found, slopes), free is not None, solved)
 
     def null_space(self, theta: np.ndarray) -> NullSpace:
-        """Besides flat entries, only the one direction that is left of theta."""
-        flat = np.broadcast_to(self.diagonal <= 0, theta.shape)
-        null, unit = np.where(flat, 0.0, theta), np.sqrt(self.diagonal)
-        rounding = _NULL_ROUNDING * np.abs(null * unit).max()
-        for _ in range(2):
-            null = (
-                null - self._conjugate(self._times(null), None, lambda _, __, left: left < 1e-14)[0]
-            )
-        null[np.abs(null) * unit <= rounding] = 0.0
-        directions = null.reshape(1, -1)[: int(null.any())]
-        return NullSpace(directions, np.ones(len(directions)), np.flatnonzero(flat), theta[flat])
+        def curved_part(null: np.ndarray) -> np.ndarray:
+            return self._conjugate(self._times(null), None, lambda _, __, left: left < 1e-14)[0]
+
+        return leftover_null_space(theta, self.diagonal, curved_part)

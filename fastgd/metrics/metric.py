@@ -2,6 +2,7 @@
 
 import abc
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,8 @@ from fastgd.objective.vectors import inner
 EPSILON = float(np.finfo(float).eps)
 #: The most parameters whose Hessian is held whole: it takes 512 MB.
 MOST_DENSE = 8192
+#: A null direction's entries are rounding below this share of those that it was projected from.
+_NULL_ROUNDING = 1e-9
 
 
 class Proposal(NamedTuple):
@@ -34,6 +37,20 @@ class NullSpace(NamedTuple):
     #: The entries that have no curvature on their own, and their values at the point.
     flat: np.ndarray
     flat_amounts: np.ndarray
+
+
+def leftover_null_space(
+    theta: np.ndarray, diagonal: np.ndarray, curved_part: Callable[[np.ndarray], np.ndarray]
+) -> NullSpace:
+    """Besides flat entries, only the one direction that is left of theta without H⁺H·theta."""
+    flat = np.broadcast_to(diagonal <= 0, theta.shape)
+    null, unit = np.where(flat, 0.0, theta), np.sqrt(diagonal)
+    rounding = _NULL_ROUNDING * np.abs(null * unit).max()
+    for _ in range(2):
+        null = null - curved_part(null)
+    null[np.abs(null) * unit <= rounding] = 0.0
+    directions = null.reshape(1, -1)[: int(null.any())]
+    return NullSpace(directions, np.ones(len(directions)), np.flatnonzero(flat), theta[flat])
 
 
 class Metric(abc.ABC):
@@ -83,6 +100,10 @@ class Metric(abc.ABC):
     def smallest(self, theta: np.ndarray) -> np.ndarray:
         """Of all thetas with the same scores, the one with the smallest coefficients."""
         return theta
+
+    def undetermined(self) -> np.ndarray | None:
+        """A mask of one output's entries that other values would serve as well, if that is known."""
+        return None
 
 
 class GivenMetric(Metric):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastgd.data.batch import Batch
+from fastgd.data.tables.coded_matrix import CodedMatrix
 from fastgd.kernels.passes.centres import LARGEST, SMALLEST, column_medians
 from fastgd.kernels.storage import read_only
 
@@ -55,6 +56,10 @@ def choose_shift(batch: Batch, rows: np.ndarray, intercept: bool) -> np.ndarray 
     if not X.is_sparse:
         shift = medians(X.take(rows), "X", centred=intercept)
         return read_only(shift) if intercept else None
+    if isinstance(X, CodedMatrix):
+        shift = np.zeros(X.shape[1])
+        shift[: X.dense_columns] = medians(X.numbers.take(rows), "X", centred=intercept)
+        return read_only(shift)
     # A column with a gap is zero there, so it cannot be far off centre for its spread.
     full, shift = X.filled(np.arange(X.shape[1])), np.zeros(X.shape[1])
     if len(full):

@@ -66,7 +66,7 @@ class Curvature:
         )
 
     @classmethod
-    def at(cls, scoring: Scoring, theta: np.ndarray, damping: float, span: Span) -> "Curvature":
+    def at(cls, scoring: Scoring, theta: np.ndarray, damping: float, span: Span) -> Curvature:
         if theta[:, 1:].any():
             z = scores(span.X, scoring.shift, theta, span.offset)
         else:  # as at the start of a fit, where X need not be read

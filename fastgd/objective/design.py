@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 
 import numpy as np
 
@@ -33,6 +34,26 @@ class Design:
         return self.head.X.is_sparse
 
     @property
+    def factors(self) -> np.ndarray | None:
+        """As `Table.factors`, if the last columns are held as codes."""
+        return self.head.X.factors
+
+    @property
+    def dense_columns(self) -> int:
+        return self.head.X.dense_columns
+
+    @property
+    def absorbed(self) -> list[int]:
+        """How many levels each absorbed factor has. They are the last columns."""
+        return [len(own.names) for own in self.schema.absorbed.values()] if self.schema else []
+
+    @property
+    def absorbed_ranges(self) -> list[slice]:
+        """Each one's place among all absorbed levels."""
+        ends = itertools.accumulate(self.absorbed, initial=0)
+        return [slice(*own) for own in itertools.pairwise(ends)]
+
+    @property
     def row_bytes(self) -> float:
         return self.head.X.row_bytes
 
@@ -60,11 +81,11 @@ class Design:
         batch = self.sample or self.head
         return batch.targets_of(0, min(batch.rows, most))
 
-    def on(self, batch: Batch) -> "Design":
+    def on(self, batch: Batch) -> Design:
         """The same columns, with other rows."""
         return dataclasses.replace(self, source=Memory(batch), head=batch, sample=None)
 
-    def sampled(self, count: int) -> "Design":
+    def sampled(self, count: int) -> Design:
         """With a sample of about `count` rows, if they are under half of all and have weight."""
         few = self.source.size.rows > 2 * count
         sample = self.source.survey(count, False).sample if few else None

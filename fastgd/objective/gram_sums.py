@@ -44,12 +44,13 @@ class GramSums:
     weight: float
 
     @classmethod
-    def of(cls, design: Design, centres: np.ndarray, dtype: Any = np.float64) -> "GramSums":
+    def of(cls, design: Design, centres: np.ndarray, dtype: Any = np.float64) -> GramSums:
         """One pass. Without an intercept, A's first column is zero."""
         size, outputs = 1 + design.features, len(centres)
         task = functools.partial(passes.least_squares_sums, design.shift, read_only(centres), dtype)
         groups = passes.target_groups(size, outputs)
-        effort = gram_effort(size + groups[0].stop, len(groups))._replace(any_order=True)
+        effort = gram_effort(size + groups[0].stop, len(groups), 0, design.head.X)
+        effort = effort._replace(any_order=design.factors is None)
         cross, squares = np.empty((outputs, size)), np.empty(outputs)
         for own, upper in zip(groups, design.source.over_spans(task, effort), strict=True):
             sums = mirrored(upper, size + own.stop - own.start, True)
@@ -58,12 +59,12 @@ class GramSums:
             cross[own], squares[own] = sums[size:, :size], sums.diagonal()[size:]
         return cls(sums[:size, :size], cross, squares, design.source.size.weight)
 
-    def __add__(self, other: "GramSums") -> "GramSums":
+    def __add__(self, other: GramSums) -> GramSums:
         return GramSums(
             *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
         )
 
-    def __sub__(self, other: "GramSums") -> "GramSums":
+    def __sub__(self, other: GramSums) -> GramSums:
         return self + GramSums(*(-own for own in vars(other).values()))
 
     @property

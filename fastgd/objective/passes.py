@@ -1,16 +1,17 @@
 """What each kind of pass computes on one span of rows. These functions travel to Dask's workers."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from fastgd.data.batch import Batch, Effort, Span
 from fastgd.data.matrices.matrix import storage_of
-from fastgd.data.matrices.products import upper_gram
+from fastgd.data.matrices.products import narrowed, upper_gram
 from fastgd.kernels.passes import compensated, fused
 from fastgd.kernels.products.moments import sparse_moments
 from fastgd.kernels.simd.registers import LANES
-from fastgd.kernels.storage import NOTHING, Sparse, read_only, select_columns
+from fastgd.kernels.storage import NOTHING, Sparse, Table, read_only
 from fastgd.objective.curvature import Curvature, Scoring, column_sums, scores
 from fastgd.runtime.threads import fold
 
@@ -30,7 +31,7 @@ def cost_sums(scoring: Scoring, theta: np.ndarray, sloped: bool, span: Span) -> 
         )
     arguments = *span, scoring.shift, theta, *scoring.loss.compiled(), sloped
     tiled = any(len(theta) >= outputs and 0 < span.X.columns <= most for outputs, most in _TILED)
-    if not tiled or isinstance(span.X, Sparse):
+    if not tiled or isinstance(span.X, Sparse | Table):
         return fused.cost_sums(*arguments, None, _NO_TERMS)
     return fused.cost_sums(*arguments, len(theta) if scoring.loss.is_softmax else LANES, _NO_TERMS)
 
@@ -68,22 +69,19 @@ def hessian_sums(
     dtype: Any,
     span: Span,
 ) -> np.ndarray:
-    X, shift = span.X, scoring.shift
-    if columns is not None and not len(columns):  # only the intercept, which needs no look at X
-        X, shift = storage_of(np.empty((X.rows, 0))), None
-    elif columns is not None:
-        X, shift = select_columns(X, columns), None if shift is None else read_only(shift[columns])
+    X, shift, columns = narrowed(span.X, scoring.shift, columns)
+    gram = functools.partial(upper_gram, X, shift, dtype=dtype, columns=columns)
     if scoring.loss.is_squared:
-        return upper_gram(X, shift, span.weights, dtype)[None]
+        return gram(span.weights)[None]
     alike = not (theta[:, 1:].any() or span.offset.size or scoring.floor)
     if scoring.loss.is_softmax and damping < 1e-6 and alike:
         # All rows have the same probabilities, so the blocks are multiples of one matrix.
         one = Span(None, read_only(span.y[:, :1].copy()), NOTHING, NOTHING)  # type: ignore[arg-type]
         row = Curvature(scoring, theta[:, :1].copy(), 0.0, one)
         shares = [row.between(*pair) for pair in pairs]
-        return np.outer(shares, upper_gram(X, shift, span.weights, dtype))
+        return np.outer(shares, gram(span.weights))
     curvature = Curvature.at(scoring, theta, damping, span)
-    return np.array([upper_gram(X, shift, curvature.between(*pair), dtype) for pair in pairs])
+    return np.array([gram(curvature.between(*pair)) for pair in pairs])
 
 
 def class_pair_sums(

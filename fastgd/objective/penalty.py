@@ -21,17 +21,33 @@ def _set_strengths(out: np.ndarray, value: Any, name: str) -> bool:
 
 
 class Penalty:
-    """l1·|coef| + ½·l2·coef², and coef ≥ `lower`. Each array is (1 + features,)."""
+    """l1·|coef| + ½·l2·coef², and coef ≥ `lower`. Each array is (1 + features,).
 
-    def __init__(self, features: int, l1: Any = 0.0, l2: Any = 0.0, positive: bool = False) -> None:
+    The last features may be `absorbed` effects, which have neither.
+    """
+
+    def __init__(
+        self, features: int, l1: Any = 0.0, l2: Any = 0.0, positive: bool = False, absorbed: int = 0
+    ) -> None:
+        shown = slice(1, 1 + features - absorbed)
         self.strengths, self.lower = np.zeros((2, 1 + features)), np.empty(1 + features)
         self.l1, self.l2 = self.strengths[0], self.strengths[1]
-        self.has_l1 = _set_strengths(self.l1[1:], l1, "l1")
-        self.has_l2 = _set_strengths(self.l2[1:], l2, "l2")
+        self.has_l1 = _set_strengths(self.l1[shown], l1, "l1")
+        self.has_l2 = _set_strengths(self.l2[shown], l2, "l2")
         self.positive = bool(positive)
         self.smooth = not (self.has_l1 or self.positive)
-        self.lower.fill(0.0 if positive else -math.inf)
-        self.lower[0] = -math.inf
+        self.lower.fill(-math.inf)
+        self.lower[shown] = 0.0 if positive else -math.inf
+
+    def held(self, pull: np.ndarray) -> np.ndarray:
+        """As much of a `pull` on each entry as its kink or bound can hold at zero."""
+        return np.asarray(
+            np.clip(
+                pull,
+                np.where(self.lower == 0, -np.inf, -self.l1) if self.positive else -self.l1,
+                self.l1,
+            )
+        )
 
     @property
     def free(self) -> np.ndarray:
@@ -50,8 +66,7 @@ class Penalty:
 
     def steepest(self, theta: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         """The smallest subgradient of J: zero where a coefficient is right to stay at zero."""
-        at_zero = gradient - np.clip(gradient, -self.l1, np.inf if self.positive else self.l1)
-        at_zero[:, 0] = gradient[:, 0]
+        at_zero = gradient + self.held(-gradient)
         return np.where(theta == 0, at_zero, gradient + self.l1 * np.sign(theta))
 
     def shrunk(self, theta: np.ndarray, rate: float) -> np.ndarray:
@@ -66,8 +81,7 @@ class Penalty:
         Without l2, the conjugate is infinite for a pull beyond l1. Such a pull is taken as cut back
         to l1, and the second result is the largest share of l1 that had to be cut.
         """
-        held = np.clip(pull, -np.inf if self.positive else -self.l1, self.l1)
-        held[:, 0], rest = 0.0, pull - held
+        rest = pull - (held := self.held(pull))
         curved, terms = self.l2 > 0, self.l1 * np.abs(theta) - held * theta
         terms[:, curved] += (self.l2 * theta - rest)[:, curved] ** 2 / (2 * self.l2[curved])
         straight = self.kinked & ~curved

@@ -74,6 +74,11 @@ class Problem:
         return len(self.penalty.l1)
 
     @property
+    def shown(self) -> int:
+        """Those of them that are not absorbed effects."""
+        return self.size - sum(self.design.absorbed)
+
+    @property
     def shape(self) -> tuple[int, int]:
         return self.outputs, self.size
 
@@ -91,18 +96,18 @@ class Problem:
         scratch = 200 * self.outputs if self.floor else 0 if self.loss.is_squared else 24
         return Effort(self.outputs, scratch, 8 * self.outputs * self.size)
 
-    def on(self, design: Design) -> "Problem":
+    def on(self, design: Design) -> Problem:
         """The same J on other rows."""
         return dataclasses.replace(self, design=design)
 
-    def on_sample(self) -> "Problem":
+    def on_sample(self) -> Problem:
         sample = self.design.sample
         return self.on(self.design.on(sample)) if sample else self
 
-    def with_floor(self, floor: float) -> "Problem":
+    def with_floor(self, floor: float) -> Problem:
         return self if floor == self.floor else dataclasses.replace(self, floor=floor)
 
-    def without_penalty(self, loss: Loss | None = None) -> "Problem":
+    def without_penalty(self, loss: Loss | None = None) -> Problem:
         """The mean of this or another loss on the same rows."""
         return dataclasses.replace(self, loss=loss or self.loss, penalty=Penalty(self.size - 1))
 
@@ -180,9 +185,8 @@ class Problem:
             passes.hessian_sums, self.scoring, theta, damping, pairs, columns, dtype
         )
         scratch = 0 if self.loss.is_squared else 64 * self.outputs
-        return self.blocks_of(
-            self.source.over_spans(task, gram_effort(size, len(pairs), scratch)), size
-        )
+        effort = gram_effort(size, len(pairs), scratch, self.design.head.X)
+        return self.blocks_of(self.source.over_spans(task, effort), size)
 
     def blocks_of(self, uppers: np.ndarray, size: int) -> np.ndarray:
         """Whole matrices of means, from the upper triangles of their sums."""

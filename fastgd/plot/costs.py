@@ -30,7 +30,7 @@ def _draw_history(ax: Any, costs: np.ndarray, **style: Any) -> None:
         ax.set_yscale("log")
 
 
-def history(model: "Model | Minimum", ax: "Axes | None" = None, **style: Any) -> "Axes":
+def history(model: Model | Minimum, ax: Axes | None = None, **style: Any) -> Axes:
     """The cost at each step, of a `Model`, a `Minimum`, a `DivergenceError` or an array."""
     ax = axes_or_new(ax)
     _draw_history(ax, np.asarray(getattr(model, "history", model), float), **style)
@@ -42,9 +42,9 @@ def learning_rates(
     y: PerRow = None,
     rates: Sequence[float] | None = None,
     steps: int = 50,
-    ax: "Axes | None" = None,
+    ax: Axes | None = None,
     **options: Any,
-) -> "Axes":
+) -> Axes:
     """The cost history of textbook descent at each of `rates`. `options` go to `fit`.
 
     For the squared loss, the default rates are one too small, one right, and one that diverges.

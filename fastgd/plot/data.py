@@ -45,10 +45,10 @@ def fit(
     model: Model,
     X: Data,
     y: PerRow = None,
-    ax: "Axes | None" = None,
+    ax: Axes | None = None,
     expand: Expand | None = None,
     offset: PerRow = None,
-) -> "Axes":
+) -> Axes:
     """The data with the fitted line or curve, or for two inputs a classifier's boundary.
 
     Args:

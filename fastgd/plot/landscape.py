@@ -32,13 +32,13 @@ def contour(
     model: Model,
     X: Data,
     y: PerRow = None,
-    ax: "Axes | None" = None,
+    ax: Axes | None = None,
     *,
     l1: ArrayLike = 0.0,
     l2: ArrayLike = 0.0,
     weights: PerRow = None,
     offset: PerRow = None,
-) -> "Axes":
+) -> Axes:
     """The contours of J over a model's two parameters, or its curve over one.
 
     The path of descent is drawn if the model was fitted with `record_path=True`. The options are
@@ -68,13 +68,13 @@ def surface(
     model: Model,
     X: Data,
     y: PerRow = None,
-    ax: "Axes | None" = None,
+    ax: Axes | None = None,
     *,
     l1: ArrayLike = 0.0,
     l2: ArrayLike = 0.0,
     weights: PerRow = None,
     offset: PerRow = None,
-) -> "Axes":
+) -> Axes:
     """As `contour`, in three dimensions. An `ax` must have `projection="3d"`."""
     if model.theta.shape != (2,) or (ax is not None and ax.name != "3d"):
         raise ValueError('a surface needs a model of two parameters, and axes with projection="3d"')

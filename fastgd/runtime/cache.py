@@ -1,82 +1,90 @@
-"""A disk cache for compiled kernels in which every fault means "compile again".
+"""Where machine code is kept: in the package as it was built, and in a cache on disk.
 
-Numba's own cache watches only the file that defines a function, and shares one index between
-processes. Here each entry is one checksummed file, named after all that went into its code.
+Numba's own cache watches only the file that defines a function, shares one index between processes,
+and is tied to the CPU's model. Here each entry is one checksummed file, named after all that went
+into its code.
 """
 
 import contextlib
 import functools
 import hashlib
 import os
-import pickle
 import sys
 import uuid
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
+import llvmlite
 import numba
-import numpy as np
-from numba.core import caching, compiler, serialize
+
+from fastgd.runtime.cpu import Level, runnable_levels
 
 _PACKAGE = Path(__file__).parent.parent
+SHIPPED = _PACKAGE / "machine_code"
 _COMPILED_FOLDERS = ("runtime", "kernels", "losses")
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+#: Processes that share out a build set this. It holds an entry while one of them makes it.
+claim: Callable[[str], None] | None = None
 
 
 @functools.cache
 def _build() -> str:
     """A name that changes with any kernel source, and with the tools that compile it."""
-    tools = (sys.version, numba.__version__, np.__version__)
-    settings = [getattr(numba.config, name) for name in ("BOUNDSCHECK", "OPT", "ENABLE_AVX")]
-    digest = hashlib.sha256(repr((tools, settings)).encode())
+    tools = sys.platform, sys.implementation.cache_tag, numba.__version__, llvmlite.__version__
+    settings = [getattr(numba.config, name) for name in ("BOUNDSCHECK", "OPT")]
+    digest = hashlib.sha256(repr((tools, getattr(sys, "abiflags", ""), settings)).encode())
     for folder in _COMPILED_FOLDERS:
         for source in sorted((_PACKAGE / folder).rglob("*.py")):
             digest.update(source.read_bytes())
     return "fastgd-" + digest.hexdigest()[:16]
 
 
+def folder_name(level: Level) -> str:
+    return f"{_build()}-{level.name}"
+
+
+def _level() -> Level:
+    """The best that the package has code for, or else the best that this CPU runs."""
+    levels = runnable_levels()
+    return next((own for own in levels if (SHIPPED / folder_name(own)).is_dir()), levels[0])
+
+
+LEVEL = _level()
+
+
 def folders() -> list[Path]:
-    """Where entries are looked for, and written to the first that allows it."""
+    """Where entries are written: to the first that allows it."""
     chosen = os.environ.get("FASTGD_CACHE_DIR") or os.environ.get("NUMBA_CACHE_DIR")
     if chosen:
-        return [Path(chosen) / _build()]
+        return [Path(chosen) / folder_name(LEVEL)]
     home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
     roots = [_PACKAGE / "__pycache__", home / "fastgd"]
-    return [root / _build() for root in roots if root.is_absolute()]
+    return [root / folder_name(LEVEL) for root in roots if root.is_absolute()]
 
 
-class KernelCache(caching.NullCache):
-    """The cache of one kernel, with the interface that a Numba dispatcher expects."""
+def read(name: str) -> Iterator[bytes]:
+    """Each copy of an entry that is whole."""
+    if claim:
+        claim(name)
+    for folder in (SHIPPED / folder_name(LEVEL), *folders()):
+        try:
+            content = (folder / name).read_bytes()
+        except OSError:
+            continue
+        checksum, payload = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+        if hashlib.sha256(payload).digest() == checksum:
+            yield payload
 
-    def __init__(self, name: str) -> None:
-        self._name = name
 
-    def _file_name(self, signature: Any, codegen: Any) -> str:
-        arguments, _ = numba.core.sigutils.normalize_signature(signature)
-        variant = repr((str(tuple(arguments)), codegen.magic_tuple()))
-        return f"{self._name}-{hashlib.sha256(variant.encode()).hexdigest()[:16]}"
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        target_context.refresh()
-        name = self._file_name(sig, target_context.codegen())
-        for folder in folders():
+def write(name: str, payload: bytes) -> None:
+    for folder in folders():
+        draft = folder / f"{name}.{uuid.uuid4().hex}"
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            draft.write_bytes(hashlib.sha256(payload).digest() + payload)
+            draft.replace(folder / name)
+            return
+        except OSError:
             with contextlib.suppress(OSError):
-                content = (folder / name).read_bytes()
-                checksum, payload = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
-                if hashlib.sha256(payload).digest() == checksum:
-                    return compiler.CompileResult._rebuild(target_context, *pickle.loads(payload))
-        return None
-
-    def save_overload(self, sig: Any, cres: Any) -> None:
-        payload = serialize.dumps(cres._replace(reload_init=cres.library.needs)._reduce())
-        name = self._file_name(sig, cres.codegen)
-        for folder in folders():
-            draft = folder / f"{name}.{uuid.uuid4().hex}"
-            try:
-                folder.mkdir(parents=True, exist_ok=True)
-                draft.write_bytes(hashlib.sha256(payload).digest() + payload)
-                draft.replace(folder / name)
-                return
-            except OSError:
-                with contextlib.suppress(OSError):
-                    draft.unlink()
+                draft.unlink()

@@ -1,47 +1,47 @@
 """The one place that says how kernels are compiled."""
 
+import importlib
+import os
 from collections.abc import Callable
 from typing import Any
 
 import numba
 from numba import extending
 
-from fastgd.runtime.cache import KernelCache
-from fastgd.runtime.linking import HelperCompiler, KernelCompiler, PlainCompiler
+from fastgd.runtime.notice import announce_compiling
+
+#: The first and the last version of Numba whose private parts have been tested.
+_TESTED = (0, 68), (0, 68)
+IS_STOCK = bool(os.environ.get("FASTGD_STOCK_NUMBA")) or not (
+    _TESTED[0] <= tuple(map(int, numba.__version__.split(".")[:2])) <= _TESTED[1]
+)
+_compiler: Any = importlib.import_module(f"fastgd.runtime.{'stock' if IS_STOCK else 'internals'}")
+by_symbol, linked_address = _compiler.by_symbol, _compiler.linked_address
+LINKS_CALLBACKS: bool = _compiler.LINKS_CALLBACKS
+announce_compiling()
 
 # Every function states its flags, since Numba lets a callee inherit its first caller's.
 # Nothing may be reassociated: kernels spell out their own order of summation in vectors.
 _STRICT: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": False}
-_LINKED: dict[str, Any] = {
-    **_STRICT,
-    "no_cpython_wrapper": True,
-    "no_cfunc_wrapper": True,
-    "forceinline": True,
-    "pipeline_class": HelperCompiler,
-}
-# Most helpers allocate nothing, so they skip reference counting, which is atomic and slow.
-_INNER: dict[str, Any] = {**_LINKED, "_nrt": False}
+_LINKED, _INNER = (
+    _STRICT | {"forceinline": True} | _compiler.helper_options(allocates)
+    for allocates in (True, False)
+)
 
 
-def kernel(
-    function: Callable[..., Any],
-    *,
-    cache: bool = True,
-    by_address: bool = False,
-    compiler: type = KernelCompiler,
-) -> Any:
+def kernel(function: Callable[..., Any], *, cache: bool = True) -> Any:
     """Compile an entry point: Python calls it, it releases the GIL, and it is cached on disk."""
-    dispatcher = numba.njit(**_STRICT, no_cfunc_wrapper=not by_address, pipeline_class=compiler)(
-        function
-    )
-    if cache:
-        dispatcher._cache = KernelCache(f"{function.__module__}.{function.__qualname__}")
-    return dispatcher
+    return _compiler.entry_point(function, _STRICT, cache, False)
 
 
 def steering(function: Callable[..., Any]) -> Any:
     """As `kernel`, for one that leaves the heavy loops to others: it is quicker to compile."""
-    return kernel(function, compiler=PlainCompiler)
+    return _compiler.entry_point(function, _STRICT, True, True)
+
+
+def callback(function: Callable[..., Any], signature: Any, cache: bool) -> tuple[Any, int]:
+    """Compile a function that kernels call by its address. Returns the code, and that address."""
+    return _compiler.callback(function, signature, _STRICT, cache)  # type: ignore[no-any-return]
 
 
 def helper(function: Callable[..., Any]) -> Any:

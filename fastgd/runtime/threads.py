@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import copy_context
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -73,7 +73,7 @@ def threads(count: int) -> Iterator[None]:
         _local.count = before
 
 
-class _OrderedFold(Generic[Item, Result]):
+class _OrderedFold[Item, Result]:
     """Threads claim items one by one, and the caller merges the results in the items' order.
 
     They share only queues, and no lock that Ctrl-C could leave held.
@@ -134,7 +134,7 @@ class _OrderedFold(Generic[Item, Result]):
             time.sleep(0.001)
 
 
-def fold(
+def fold[Item, Result](
     task: Callable[[Item], Result], items: Sequence[Item], merge: Callable[[Result, Result], Result]
 ) -> Result:
     """Run `task` on each of `items` (at least one), and merge the results from left to right."""
@@ -151,7 +151,7 @@ def fold(
         raise
 
 
-def for_each(task: Callable[[Item], object], items: Sequence[Item]) -> None:
+def for_each[Item](task: Callable[[Item], object], items: Sequence[Item]) -> None:
     """Run `task` on each of `items`, for its effect."""
     if items:
         fold(task, items, lambda *_: None)

@@ -11,12 +11,13 @@ import numpy as np
 from fastgd.metrics.compiled import newton_steps
 from fastgd.metrics.metric import Metric, Proposal
 from fastgd.objective import probes
-from fastgd.objective.levels import disjoint_columns
+from fastgd.objective.levels import Elimination
 from fastgd.objective.problem import Point, Problem
 from fastgd.solvers import least_squares, row_space, small, stages
 from fastgd.solvers.descent import Situation, Verdict, descend
 from fastgd.solvers.driver import STALLED, Steps, Stop, run_quietly
-from fastgd.solvers.plan import MANY, MOST_CHEAP, MOST_ROOMY, Kind, Stage, plan
+from fastgd.solvers.elimination import levels_to_eliminate
+from fastgd.solvers.plan import MANY, Kind, Stage, plan
 from fastgd.solvers.proof import PROMISED, Judge, Tolerance
 from fastgd.solvers.shape import Shape
 from fastgd.solvers.start import first_point, plain_start
@@ -29,8 +30,6 @@ _SQUARED_AIM = 1e-18
 #: Stages whose last step is a whole Newton step, which gives more digits for little.
 _FACTORED = (Kind.COMPILED, Kind.DENSE, Kind.WORKING_SET, Kind.ELIMINATED, Kind.ROW_SPACE)
 _PRECONDITIONED = (Kind.DIAGONAL, Kind.BLOCKS, Kind.CLASSES)
-#: The most numbers in the block between eliminated levels and the other columns: 512 MB.
-_MOST_BORDER = 1 << 26
 #: A sample's own fit gets so many steps, and is used if it costs at most this much more on all rows
 #: than the plain start does on the sample.
 _MOST_SAMPLE_STEPS, _SAMPLE_SLACK = 15, 1.02
@@ -42,8 +41,7 @@ _DEAR_SAMPLE_HESSIAN, _ROWS_TO_SPARE = 48, 30
 class _Fit(NamedTuple):
     problem: Problem
     shape: Shape
-    #: The mask of columns to eliminate, if the shape has levels.
-    levels: np.ndarray | None
+    levels: Elimination | None
     start: np.ndarray | None
     tol: float | None
 
@@ -61,6 +59,8 @@ def shape_of(problem: Problem, has_start: bool = False, wants_root: bool = False
         softmax=problem.loss.is_softmax,
         row_bytes=design.row_bytes,
         sparse=design.sparse,
+        coded=design.factors is not None,
+        absorbs=bool(design.absorbed),
         in_memory=problem.source.in_memory,
         has_sample=design.sample is not None,
         has_offset=design.has_offset,
@@ -76,17 +76,6 @@ def shape_of(problem: Problem, has_start: bool = False, wants_root: bool = False
         and probes.nearly_independent(design),
         like_sized=not (many and all_l2) or probes.like_sized(design, penalty.l2[1:]),
     )
-
-
-def _levels(problem: Problem, shape: Shape) -> np.ndarray | None:
-    """Where a whole Hessian would be dear, and eliminating leaves at most half of it."""
-    least = MOST_CHEAP if shape.squared or shape.has_sample else MANY
-    if not (shape.sparse and shape.smooth and shape.parameters > least):
-        return None
-    outputs = shape.coupled_outputs
-    room = min(MOST_ROOMY // outputs, _MOST_BORDER // (shape.size * outputs**2), shape.size // 2)
-    # With l2 there is a proof without it, which is the quicker beside many other columns.
-    return disjoint_columns(problem.design, min(room, MANY) if shape.all_l2 else room)
 
 
 def _tolerance(fit: _Fit, kind: Kind, first_cost: float) -> Tolerance:
@@ -179,7 +168,7 @@ def solve(
 ) -> Steps:
     """`start` is a theta for the shifted columns. See `Stop.root` for `wants_root`."""
     shape = shape_of(problem, start is not None, wants_root)
-    if (levels := _levels(problem, shape)) is not None:
+    if (levels := levels_to_eliminate(problem, shape)) is not None:
         shape = dataclasses.replace(shape, has_levels=True)
     fit, point, first_cost = _Fit(problem, shape, levels, start, tol), None, 0.0
     for stage in plan(shape):

@@ -88,6 +88,8 @@ class Method:
     floor: float = 0.0
     #: Rounding in J that does not shrink with it.
     noise: float = 0.0
+    #: Whether a stop should say which entries the data leaves open.
+    names_undetermined: bool = False
 
 
 def _next_damping(damping: float, length: float) -> float:
@@ -200,6 +202,8 @@ class _Descent:
                     return True
         if last := verdict.proposal:  # its gradient is a little out of date
             yield point._replace(theta=point.theta + last.step, cost=point.cost - last.gain)
+        if verdict.stop and self.method.names_undetermined:
+            return verdict.stop._replace(undetermined=self.metric.undetermined())
         return verdict.stop or False
 
     def _consult(self, proposal: Proposal, failed: bool) -> Generator[Point, None, Stop | bool]:

@@ -21,6 +21,8 @@ class Stop(NamedTuple):
     gap: float | None = None
     #: A root of the squared loss's Hessian on all rows, if the method has factored that.
     root: np.ndarray | None = None
+    #: As `Metric.undetermined`, if some factors are absorbed.
+    undetermined: np.ndarray | None = None
 
 
 STALLED = Stop("stalled")

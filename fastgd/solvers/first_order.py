@@ -42,7 +42,7 @@ class Arrival:
             self._found = self._optimum(point)
         if self._found.stop.status == "separation":
             return self._found.stop if point.cost - self._found.point.cost <= 1e-3 * fall else None
-        (status, _, proved, _), least = self._found.stop, self._found.point.cost
+        (status, _, proved, *_), least = self._found.stop, self._found.point.cost
         if status != "converged" or point.cost - least > allowed:
             return None
         rest = max(0.0, point.cost - least - (allowed - self._tol * abs(point.cost)))

@@ -76,7 +76,7 @@ def suits_compiled_squares(rows: int, size: int, outputs: int) -> bool:
 
 
 def _suits_compiled(shape: Shape) -> bool:
-    if shape.wants_root or not shape.in_memory:
+    if shape.wants_root or shape.absorbs or not shape.in_memory:
         return False
     if shape.squared:
         plain = not (shape.has_offset or shape.has_start)
@@ -116,6 +116,8 @@ def _by_lbfgs(shape: Shape, rival_time: float, even: bool = False) -> list[Stage
 
 
 def _tries_lbfgs(shape: Shape) -> bool:
+    if shape.coded and shape.parameters <= MOST_CHEAP:  # its Hessian costs a few passes
+        return False
     if shape.squared:  # without l2 its proof needs the Gram matrix, which alone gives the answer
         if shape.sparse:
             return shape.all_l2 and shape.size > (MANY if shape.in_memory else MOST_CHEAP)
@@ -160,7 +162,7 @@ def _smooth(shape: Shape) -> list[Stage]:
 def _needs_working_set(shape: Shape) -> bool:
     """A working set takes more passes, which a sample, a stream or one Gram pass would save."""
     one_pass = shape.squared and shape.rows > 2 * shape.size and not shape.sparse
-    saving = shape.has_sample or one_pass or not shape.in_memory
+    saving = shape.has_sample or one_pass or shape.coded or not shape.in_memory
     return shape.size > 32 and shape.parameters > (_MOST_WHOLE_IF_SAVING if saving else _MOST_WHOLE)
 
 
@@ -189,4 +191,6 @@ def _kinked(shape: Shape) -> list[Stage]:
 
 def plan(shape: Shape) -> list[Stage]:
     first = [Stage(Kind.COMPILED)] if _suits_compiled(shape) else []
+    if shape.coded and shape.has_levels:
+        return [*first, Stage(Kind.ELIMINATED)]
     return first + (_smooth(shape) if shape.smooth else _kinked(shape))

@@ -105,6 +105,8 @@ def bound_on_gap(problem: Problem, point: Point, metric: Metric, proposal: Propo
         return Bound(abs(gain) / min(1.0, share), True, _NO_ROWS)
     projected = exact[0] and exact[1 + unpenalised(problem)].all()
     if exact.all() or not (projected or can_price(problem)):
+        if problem.loss.is_squared:
+            return Bound(abs(gain) if proposal.solved else math.inf, False, _NO_ROWS)
         rows = _rows_at(problem, point, metric, step, False)
         gap = abs(gain) + max(0.0, rows.terms - rows.modelled) + rows.shrinkage * point.cost
         return Bound(gap if proposal.solved else math.inf, bool(exact.all()), rows)
@@ -115,8 +117,9 @@ def bound_on_gap(problem: Problem, point: Point, metric: Metric, proposal: Propo
         rows = _rows_at(problem, point, metric, step, True)
     # Where the step is exact, the pull is known better than a pass can measure it.
     pull, reached = penalty.l2 * point.theta - point.gradient - rows.balance, point.theta + step
-    known = np.clip(pull, -np.inf if penalty.positive else -penalty.l1, penalty.l1)
-    known = np.where(reached == 0, known, penalty.l1 * np.sign(reached) + penalty.l2 * reached)
+    known = np.where(
+        reached == 0, penalty.held(pull), penalty.l1 * np.sign(reached) + penalty.l2 * reached
+    )
     priced, cut = penalty.duality_gap(point.theta, np.where(exact, known, pull))
     return Bound(rows.terms + priced + min(1.0, max(cut, rows.shrinkage)) * point.cost, True, rows)
 

@@ -30,6 +30,9 @@ class Shape:
     #: The bytes that a pass reads for a row.
     row_bytes: float
     sparse: bool = False
+    #: Whether the sparse columns are factors' levels, held as codes; and whether any are absorbed.
+    coded: bool = False
+    absorbs: bool = False
     in_memory: bool = True
     has_sample: bool = False
     has_offset: bool = False
@@ -45,7 +48,7 @@ class Shape:
     #: whether they are of like size beside their l2.
     independent: bool = False
     like_sized: bool = True
-    #: Whether most of them are sparse, and never in one row together.
+    #: Whether many of them are levels, which can be eliminated.
     has_levels: bool = False
 
     @property

@@ -15,6 +15,7 @@ from fastgd.metrics.eliminated import EliminatedMetric
 from fastgd.metrics.iterative import IterativeMetric
 from fastgd.metrics.metric import EPSILON, Metric
 from fastgd.objective.centring import range_error
+from fastgd.objective.levels import Elimination
 from fastgd.objective.probes import dense_columns
 from fastgd.objective.problem import Point, Problem
 from fastgd.solvers.descent import Method
@@ -175,14 +176,24 @@ def preconditioned(
     )
 
 
+def _eliminated_metrics(problem: Problem, levels: Elimination) -> Measure:
+    grouping = None
+
+    def measure(point: Point, damping: float, floor: float) -> Metric:
+        nonlocal grouping
+        metric = EliminatedMetric(problem.with_floor(floor), point.theta, damping, levels, grouping)
+        grouping = metric.grouping
+        return metric
+
+    return measure
+
+
 def _newton_metrics(
-    stage: Stage, rows: Problem, shape: Shape, aim: float, levels: np.ndarray | None
+    stage: Stage, rows: Problem, shape: Shape, aim: float, levels: Elimination | None
 ) -> Measure:
     if stage.kind is Kind.ELIMINATED:
         assert levels is not None
-        return lambda at, damping, floor: EliminatedMetric(
-            rows.with_floor(floor), at.theta, damping, levels
-        )
+        return _eliminated_metrics(rows, levels)
     if stage.kind is Kind.ITERATIVE:
         dense, spreads = dense_columns(rows.design, rows.coupled_outputs), first_spreads(rows)
         return lambda at, damping, floor: IterativeMetric(
@@ -199,9 +210,8 @@ def _newton_metrics(
 
 
 def newton(
-    stage: Stage, problem: Problem, shape: Shape, judge: Judge, levels: np.ndarray | None = None
+    stage: Stage, problem: Problem, shape: Shape, judge: Judge, levels: Elimination | None = None
 ) -> Method:
-    """`levels` is the mask of columns to eliminate."""
     rows = problem.on_sample() if stage.kind is Kind.SAMPLE else problem
     dear = rows is not problem or (
         shape.parameters > _DEAR_PARAMETERS and stage.kind is not Kind.ELIMINATED
@@ -217,7 +227,9 @@ def newton(
         reuse=0.0 if unfactored else _REUSE_IF_DEAR if dear else _REUSE_IF_CHEAP,
         share=min(1.0, rows.source.size.weight / problem.source.size.weight),
         budget=stage.budget,
+        memory=0 if levels and levels.factors[1:] else Method.memory,
         is_quadratic=shape.squared,
+        names_undetermined=shape.absorbs and shape.smooth,
         is_dear=rows is problem and shape.parameters > MOST_CHEAP / 4 and stage.kind is Kind.DENSE,
         floor=judge.floor,
         noise=_noise(problem, judge),

@@ -19,7 +19,7 @@ class CsvOptions:
     na_values: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, options: Mapping[str, Any]) -> "CsvOptions":
+    def of(cls, options: Mapping[str, Any]) -> CsvOptions:
         given = {name: options[name] for name in CSV_OPTIONS if options.get(name) is not None}
         marks = given.get("na_values", ())
         marks = marks if isinstance(marks, Iterable) and not isinstance(marks, str) else [marks]
@@ -47,7 +47,7 @@ class CsvOptions:
             raise ValueError(f"skip_rows must be a count of lines, not {self.skip_rows!r}")
         try:
             "".encode(codecs.lookup(self.encoding).name)
-        except (LookupError, TypeError):
+        except LookupError, TypeError:
             raise ValueError(f"encoding {self.encoding!r} is not one of Python's codecs") from None
 
     @property

@@ -1,12 +1,14 @@
 """PyArrow's tables, which is also what files are read into."""
 
+import functools
 import json
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from fastgd.data.frames.frame import Coded, Frame, Kind, Kinds, Numbers, in_pieces
+from fastgd.data.frames.coded import Coded, Values, whole_numbers
+from fastgd.data.frames.frame import Frame, Kind, Kinds, Numbers, in_pieces
 from fastgd.data.frames.names import Names
 
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
@@ -58,9 +60,14 @@ def numbers_of_arrow(column: Any, field: Any) -> Numbers | None:
     return in_pieces(chunk.to_numpy(zero_copy_only=False) for chunk in column.chunks)
 
 
-def _values(dictionary: Any) -> list[Any]:
+def _values(dictionary: Any, places: np.ndarray | None = None) -> Values:
+    dictionary = dictionary if places is None else _widened(dictionary).take(places)
     if isinstance(dictionary.type, pa.BaseExtensionType):
         return _intervals(dictionary.storage, pa.field("", dictionary.type))
+    if (pa.types.is_integer(dictionary.type) or pa.types.is_floating(dictionary.type)) and (
+        whole := whole_numbers(dictionary.to_numpy(zero_copy_only=False))
+    ) is not None:
+        return whole
     if dictionary.type == pa.float32():  # as Python's floats they would gain digits
         return list(dictionary.to_numpy(zero_copy_only=False))
     return list(dictionary.to_pylist())
@@ -89,15 +96,26 @@ def coded_arrow(column: Any, field: Any, declared: bool = False) -> Coded:
         return _coded_intervals(column, field)
     if not pa.types.is_dictionary(column.type):
         column, declared = _widened(column).dictionary_encode(), False
-    parts, dictionary, values = [], None, list[Any]()
+    runs: list[tuple[Any, list[np.ndarray]]] = []
     for chunk in column.chunks:
-        if dictionary is None or not chunk.dictionary.equals(dictionary):
-            dictionary, values = chunk.dictionary, _values(chunk.dictionary)
+        if not runs or not chunk.dictionary.equals(runs[-1][0]):
+            runs.append((chunk.dictionary, []))
         codes = chunk.indices
         if codes.null_count or pa.types.is_unsigned_integer(codes.type):
             codes = codes.cast(pa.int32()).fill_null(-1)
-        parts.append(Coded(codes.to_numpy(), values, values * (declared or column.type.ordered)))
-    return Coded.joined(parts)
+        runs[-1][1].append(codes.to_numpy())
+    declared = declared or column.type.ordered
+    return Coded.joined(
+        [
+            Coded.of_dictionary(
+                np.concatenate(own) if own[1:] else own[0],
+                len(values),
+                functools.partial(_values, values),
+                declared,
+            )
+            for values, own in runs
+        ]
+    )
 
 
 def pandas_notes(schema: Any) -> tuple[list[str], dict[str, str]]:

@@ -6,14 +6,19 @@ import datetime
 import enum
 import itertools
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from fastgd.data.frames.coded import Coded
 from fastgd.data.frames.names import Names
 from fastgd.data.tables.levels import is_missing
+from fastgd.runtime.threads import for_each
+
+#: From this many rows on, a column's encoding is worth a hand-off to another thread.
+_THREADED_ROWS = 20_000
 
 
 class Kind(enum.Enum):
@@ -45,39 +50,6 @@ def kinds_of_objects(values: Iterable[Any]) -> Kinds:
         for own in types
     }
     return kinds - {Kind.NUMBER} if Kind.TEXT in kinds else kinds
-
-
-class Coded(NamedTuple):
-    """A column as places in a short list of values, which may repeat. -1 is a missing cell."""
-
-    codes: np.ndarray
-    values: list[Any]
-    #: The order that the user gave the categories, if any.
-    declared: Sequence[Any] = ()
-
-    def mapped(self, results: Any, missing: Any, dtype: Any) -> np.ndarray:
-        """For each row, the result of its value."""
-        table = np.empty(len(self.values) + 1, dtype)
-        table[:-1], table[-1] = results, missing
-        return table[self.codes]
-
-    def counts(self, rows: np.ndarray | None = None) -> list[int]:
-        """How often each value occurs, in all rows or in those of a mask."""
-        codes = self.codes if rows is None else self.codes[rows]
-        shifted = np.add(codes, 1, dtype=np.intp)
-        return list(np.bincount(shifted, minlength=len(self.values) + 1)[1:].tolist())
-
-    @classmethod
-    def joined(cls, parts: Sequence["Coded"]) -> "Coded":
-        if len(parts) == 1:
-            return parts[0]
-        codes, values, first, last = [np.empty(0, np.int32)], list[Any](), 0, None
-        for part in parts:
-            if part.values is not last:
-                first, last = len(values), part.values
-                values += last
-            codes.append(np.where(part.codes < 0, -1, part.codes.astype(np.int32) + first))
-        return cls(np.concatenate(codes), values, max((p.declared for p in parts), key=len))
 
 
 class Pieces:
@@ -154,7 +126,20 @@ class Frame(abc.ABC):
     def coded(self, name: str) -> Coded:
         if unusable := [kind for kind in self._once("_kinds", name) if isinstance(kind, str)]:
             raise TypeError(f"column {name!r} holds {unusable[0]}, which fastgd cannot use")
-        return self._once("_coded", name)  # type: ignore[no-any-return]
+        return self._once("_coded_quickly", name)  # type: ignore[no-any-return]
+
+    def _coded_quickly(self, place: int) -> Coded:
+        name = self.names.all[place]
+        numbers = self.numbers(name) if self._once("_kinds", name) == _ONLY_NUMBERS else None
+        whole = numbers is not None and numbers.dtype.kind in "iu" and self.rows
+        return (whole and Coded.of_integers(numbers[:])) or self._once("_coded", name)  # type: ignore[index, no-any-return]
+
+    def encode(self, names: Iterable[str]) -> None:
+        """Prepare these columns for `coded`, side by side in threads."""
+        if self.rows >= _THREADED_ROWS:
+            for_each(
+                self.coded, [name for name in names if ("_coded_quickly", name) not in self._found]
+            )
 
 
 class Stacked(Frame):

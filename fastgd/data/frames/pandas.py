@@ -6,15 +6,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastgd.data.frames.frame import Coded, Frame, Kind, Kinds, Numbers, kinds_of_objects
+from fastgd.data.frames.coded import Coded, Values, whole_numbers
+from fastgd.data.frames.frame import Frame, Kind, Kinds, Numbers, kinds_of_objects
 from fastgd.data.frames.names import Names
 
 #: What `infer_dtype` calls Python objects that are all numbers.
 _NUMERIC_OBJECTS = ("floating", "integer", "mixed-integer-float", "decimal", "boolean")
 
 
-def _listed(values: Any) -> list[Any]:
+def _listed(values: Any, places: np.ndarray | None = None) -> Values:
     """float32 stays so, since as Python's float it would gain digits."""
+    values = values if places is None else values.take(places)
+    if values.dtype.kind in "iuf" and (whole := whole_numbers(np.asarray(values))) is not None:
+        return whole
     narrow = getattr(values.dtype, "numpy_dtype", values.dtype) == np.float32
     return list(np.asarray(values, np.float32) if narrow else values.tolist())
 
@@ -86,7 +90,8 @@ class PandasFrame(Frame):
     def _coded(self, place: int) -> Coded:
         column = self._column(place)
         if isinstance(column, pd.Categorical):
-            return Coded(column.codes, values := _listed(column.categories), values)
+            read = functools.partial(_listed, column.categories)
+            return Coded.of_dictionary(column.codes, len(column.categories), read, True)
         if isinstance(column, pd.arrays.ArrowExtensionArray):
             return self._through_arrow("coded_arrow", column)  # type: ignore[no-any-return]
         codes, values = pd.factorize(pd.array(column) if column.dtype.kind in "mM" else column)

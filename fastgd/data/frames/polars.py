@@ -1,12 +1,13 @@
 """Polars' data frames."""
 
+import functools
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from fastgd.data.frames.coded import Coded, Values, whole_numbers
 from fastgd.data.frames.frame import (
-    Coded,
     Frame,
     Kind,
     Kinds,
@@ -29,8 +30,19 @@ def _is_numeric(dtype: Any) -> bool:
 
 def _physical(column: Any) -> np.ndarray:
     codes = column.to_physical()
+    if not codes.null_count():
+        own = codes.to_numpy()
+        if (signed := own.view(f"i{own.itemsize}")).min(initial=0) >= 0:
+            return np.asarray(signed)
     narrow = pl.Int16 if codes.dtype == pl.UInt8 else pl.Int32
     return np.asarray(codes.cast(narrow).fill_null(-1).to_numpy())
+
+
+def _listed(values: Any, places: np.ndarray | None = None) -> Values:
+    values = values if places is None else values.gather(places)
+    if values.dtype in _PLAIN_TYPES and (whole := whole_numbers(values.to_numpy())) is not None:
+        return whole
+    return list(values.to_numpy() if values.dtype == pl.Float32 else values.to_list())
 
 
 class PolarsFrame(Frame):
@@ -67,18 +79,20 @@ class PolarsFrame(Frame):
     def _coded(self, place: int) -> Coded:
         column = self._columns[place]
         if column.dtype == pl.Enum:
-            return Coded(_physical(column), values := column.dtype.categories.to_list(), values)
+            read = functools.partial(_listed, categories := column.dtype.categories)
+            return Coded.of_dictionary(_physical(column), len(categories), read, True)
         if column.dtype in (pl.Object, pl.Decimal) or column.null_count() == len(column):
             return coded_objects(column.to_list())
         distinct = column.drop_nulls().unique()
-        values = list(distinct.to_numpy()) if column.dtype == pl.Float32 else distinct.to_list()
+        values = _listed(distinct)
         if column.dtype == pl.String:
             return Coded(_physical(column.cast(pl.Enum(distinct))), values)
         if column.dtype == pl.Categorical:  # its codes are shared with all other such columns
-            own = _physical(distinct)
-            places = np.full(int(own.max()) + 2, -1, np.int32)
-            places[own] = np.arange(len(own))
-            return Coded(places[_physical(column)], values)
+            own, out = _physical(distinct), np.empty(len(column), np.uint32)
+            places = np.zeros(int(own.max()) + 1, np.int32)
+            places[own] = 1 + np.arange(len(own))
+            Coded(_physical(column), places).recode(places, 0, out)
+            return Coded(out.view(np.int32), values, lowest=1)
         new = pl.int_range(len(distinct), dtype=pl.Int32, eager=True)
         old = distinct.to_physical()
         codes = column.to_physical().replace_strict(old, new, default=-1, return_dtype=pl.Int32)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from fastgd.data.arrays import as_array
-from fastgd.data.frames.frame import Coded, Frame, Kinds, Numbers, kinds_of_objects
+from fastgd.data.frames.coded import Coded
+from fastgd.data.frames.frame import Frame, Kinds, Numbers, kinds_of_objects
 from fastgd.data.frames.names import Names
 
 

@@ -25,6 +25,13 @@ class Matrix(abc.ABC):
     #: Whether kernels read the user's own memory. If not, `part` converts each time.
     in_place: bool
     is_sparse = row_major = column_major = False
+    #: As `Table.factors`, if the last columns are held as codes.
+    factors: np.ndarray | None = None
+
+    @property
+    def dense_columns(self) -> int:
+        """The columns before those."""
+        return self.shape[1]
 
     @property
     def least_span_bytes(self) -> int:
@@ -39,6 +46,19 @@ class Matrix(abc.ABC):
     def take(self, rows: Selection) -> Any:
         """Some rows, as a NumPy array or a SciPy sparse array."""
 
+    def subset(self, rows: Selection) -> Any:
+        """Some rows, in a form that is as quick to read as this."""
+        return self.take(rows)
+
+    def stacked(self, below: list[Matrix]) -> Any:
+        """These rows and then those of the others, in such a form."""
+        cells = [matrix.take(slice(None)) for matrix in (self, *below)]
+        if not any(matrix.is_sparse for matrix in (self, *below)):
+            return np.concatenate(cells)
+        from scipy import sparse
+
+        return sparse.vstack([sparse.csr_array(part) for part in cells], format="csr")
+
     def take_columns(self, columns: np.ndarray) -> Any:
         """A copy of some columns, laid out so that the same kernels read it."""
         cells = self.take(slice(None))
@@ -49,7 +69,7 @@ class Matrix(abc.ABC):
         taken = self.take(rows)
         return np.ascontiguousarray(taken.toarray() if self.is_sparse else taken, np.float64)
 
-    def storing(self, columns: np.ndarray) -> "Matrix":
+    def storing(self, columns: np.ndarray) -> Matrix:
         """The same matrix, with a stored cell in every row of `columns`, so they can be shifted."""
         return self
 

@@ -6,14 +6,25 @@ from typing import Any
 import numpy as np
 
 from fastgd.data.batch import Batch, Effort, Span, floats
+from fastgd.data.matrices.level_sums import add_level_sums, arrange, dense_part
 from fastgd.data.matrices.matrix import Matrix, in_place_storage, storage_of
 from fastgd.data.matrices.spans import split_rows
 from fastgd.data.matrices.sparse import SparseMatrix
 from fastgd.data.sources.source import add_sums
 from fastgd.kernels.products import gram, matrix_products, vector_products
+from fastgd.kernels.products.level_sums import spread_out
 from fastgd.kernels.products.thin_gram import MOST_THIN
 from fastgd.kernels.simd.registers import LANES
-from fastgd.kernels.storage import NO_EXTRAS, NOTHING, Rows, Sparse, Storage, read_only
+from fastgd.kernels.storage import (
+    NO_EXTRAS,
+    NOTHING,
+    Rows,
+    Sparse,
+    Storage,
+    Table,
+    read_only,
+    select_columns,
+)
 from fastgd.runtime.threads import fold, for_each
 
 _PRECISIONS = {dtype: np.empty(0, dtype) for dtype in (np.float32, np.float64)}
@@ -55,6 +66,24 @@ def _padded(size: int, dtype: Any) -> int:
     return size + LANES if gram_layout(size, dtype) is None else -(-size // lanes) * lanes
 
 
+def _table_gram(X: Table, shift: Any, columns: np.ndarray | None, operands: Any) -> np.ndarray:
+    (weights, extras, centres, ones), layout = (
+        operands,
+        arrange(X.dense.columns, X.factors, columns),
+    )
+    (X, shift), count = dense_part(X, shift, layout), len(layout.dense) + len(layout.levels)
+    extras, table = (
+        read_only(np.ascontiguousarray(extras, float)),
+        np.zeros(layout.shape(len(extras))),
+    )
+    add_level_sums(X, layout, (shift, weights, extras, centres), table)
+    corner = upper_gram(X.dense, shift, weights, np.float64, extras, centres)
+    levels = layout.levels if columns is None else np.searchsorted(columns, layout.levels)
+    others = np.append(np.arange(len(layout.dense)), count + np.arange(len(extras) + 1))
+    others[-1] = others[-1] if ones else -1
+    return np.asarray(spread_out(table, levels, others, corner, count + len(extras) + ones))
+
+
 def upper_gram(
     X: Storage,
     shift: Any,
@@ -63,8 +92,12 @@ def upper_gram(
     extras: np.ndarray = NO_EXTRAS,
     centres: np.ndarray = NOTHING,
     ones: bool = True,
+    columns: np.ndarray | None = None,
 ) -> np.ndarray:
     """The flat upper triangle, which `gram.mirrored` completes once the spans' are added up."""
+    if isinstance(X, Table):
+        return _table_gram(X, shift, columns, (weights, extras, centres, ones))
+    X, shift, _ = narrowed(X, shift, columns)
     size, operands = X.columns + len(extras) + ones, (X, shift, weights, extras, centres, ones)
     # A product of stored cells takes about as long as fifty on the tile.
     if isinstance(X, Sparse) and size * X.rows > 7 * (int(X.starts[-1] - X.starts[0]) + 2 * X.rows):
@@ -74,11 +107,21 @@ def upper_gram(
     return np.asarray(upper, float)
 
 
-def gram_effort(size: int, count: int = 1, scratch: int = 0) -> Effort:
-    """The effort of `count` Gram matrices of `size` columns."""
+def narrowed(X: Storage, shift: Any, columns: np.ndarray | None) -> tuple[Any, Any, Any]:
+    """X, shift and columns for several calls of `upper_gram`, which then share one selection."""
+    if columns is not None and not len(columns):  # only the ones, which need no look at X
+        return storage_of(np.empty((X.rows, 0))), None, None
+    if columns is None or isinstance(X, Table):
+        return X, shift, columns
+    return select_columns(X, columns), None if shift is None else read_only(shift[columns]), None
+
+
+def gram_effort(size: int, count: int = 1, scratch: int = 0, X: Matrix | None = None) -> Effort:
+    """The effort of `count` Gram matrices of `size` columns, which may be those of X."""
     # A large result takes new pages of memory, which cost more than their bytes.
     page_cost = 1 if size <= 256 else 3 if size <= 1024 else 8
-    return Effort(count * (1 + size / 100), scratch, 8 * count * size * size * page_cost)
+    stored = size if X is None or X.factors is None else X.dense_columns + len(X.factors)
+    return Effort(count * (1 + stored / 100), scratch, 8 * count * size * size * page_cost)
 
 
 def gram_matrix(batch: Batch, dtype: Any = np.float64) -> np.ndarray:

@@ -53,7 +53,7 @@ def _column_checksum(frame: Frame, name: str) -> int:
     if any(isinstance(kind, str) for kind in frame.kinds(name)):  # no fit can use it
         return 0
     coded = frame.coded(name)
-    pairs = zip(coded.values, coded.counts(), strict=True)
+    pairs = zip(coded.values, coded.counts().tolist(), strict=True)
     return sum(count * hash(own) for value, count in pairs if count and (own := level_name(value)))
 
 

@@ -27,7 +27,7 @@ class Size(NamedTuple):
     #: How many missing cells each column had in the rows that were dropped.
     blame: Counter[str] = Counter()  # noqa: RUF012  (it is never changed in place)
 
-    def plus(self, other: "Size") -> "Size":
+    def plus(self, other: Size) -> Size:
         return Size(*map(operator.add, self, other))
 
     def blamed(self) -> str:

@@ -1,6 +1,5 @@
 """From a table's columns to a batch, as a schema says."""
 
-import dataclasses
 import functools
 import itertools
 from collections import Counter
@@ -10,12 +9,22 @@ import numpy as np
 
 from fastgd.data.arrays import as_array
 from fastgd.data.batch import Batch, make_batch
-from fastgd.data.frames.frame import Coded, Frame, Kind, Numbers
+from fastgd.data.frames.coded import as_list
+from fastgd.data.frames.frame import Frame, Kind, Numbers
 from fastgd.data.matrices.matrix import DenseMatrix, Matrix
 from fastgd.data.sources.source import Chunk
 from fastgd.data.tables import text
-from fastgd.data.tables.levels import MISSING, TRUTH, UNKNOWN, Levels, is_missing, level_name
-from fastgd.data.tables.matrix import Codes, TableMatrix, missing_cell, named_cell
+from fastgd.data.tables.coded_matrix import CodedMatrix, float64_columns
+from fastgd.data.tables.levels import (
+    MISSING,
+    TRUTH,
+    UNKNOWN,
+    Levels,
+    WholeNames,
+    is_missing,
+    level_name,
+)
+from fastgd.data.tables.matrix import TableMatrix, missing_cell, named_cell
 from fastgd.data.tables.schema import Schema
 from fastgd.errors import BadRow, listing
 
@@ -27,7 +36,7 @@ def numbers_of(frame: Frame, name: str, role: str = "feature") -> Numbers:
     if Kind.TIME in frame.kinds(name):
         raise TypeError(f"the {role} {name!r} holds dates or times: turn it into numbers")
     coded, results, odd = frame.coded(name), [], []
-    for value, count in zip(coded.values, coded.counts(), strict=True):
+    for value, count in zip(as_list(coded.values), coded.counts(), strict=True):
         number: Any = TRUTH.get(value.casefold()) if isinstance(value, str) else value
         usable = not is_missing(number) and hasattr(number, "__float__")
         results.append(float(number) if usable else np.nan)
@@ -47,7 +56,7 @@ def _labels_of(frame: Frame, name: str) -> np.ndarray:
     if plain is not None and not _gaps(whole := plain[:]).any():
         return whole
     coded = frame.coded(name)
-    labels = [value if level_name(value) else None for value in coded.values]
+    labels = [value if level_name(value) else None for value in as_list(coded.values)]
     return coded.mapped(labels, None, object)
 
 
@@ -100,9 +109,11 @@ def _incomplete(schema: Schema, frame: Frame, roles: list[Any]) -> tuple[np.ndar
     for name, column in itertools.chain(columns, zip(_role_names(schema), roles, strict=True)):
         if column is not None and column.dtype.kind in "fO" and getattr(column, "ndim", True):
             add(name, _gaps(column[:]))
-    for name in schema.levels:
+    for name in schema.factors:
         coded = frame.coded(name)
-        add(name, coded.mapped([level_name(value) is None for value in coded.values], True, bool))
+        listed = [] if isinstance(coded.values, np.ndarray) else coded.values
+        empty = [level_name(value) is None for value in listed]
+        add(name, coded.mapped(empty, True, bool) if any(empty) else coded.codes < coded.lowest)
     return gaps, blame
 
 
@@ -121,28 +132,58 @@ def counted_rows(schema: Schema, labels: bool, chunk: Chunk) -> np.ndarray | Non
     return None if np.all(mask := _has_weight(weights)) else np.ones(chunk.X.rows, bool) & mask
 
 
-def _codes(coded: Coded, levels: Levels) -> np.ndarray:
-    """Each row's one-hot column, or a negative code. Only the column's few values are looked up."""
-    if len(coded.values) > len(coded.codes):  # a few rows of a Categorical with many levels
-        used, codes = np.unique(coded.codes, return_inverse=True)
-        coded = Coded(codes, [None if at < 0 else coded.values[at] for at in used.tolist()])
-    found = np.array(levels.codes(coded.values), np.int32)
-    found[found >= 0] -= levels.has_base
-    return coded.mapped(found, MISSING, np.min_scalar_type(-len(levels.names) + UNKNOWN))
+def _write_codes(
+    schema: Schema, frame: Frame, name: str, levels: Levels, used: Any, out: np.ndarray
+) -> None:
+    """Each row's code, as `Table` has them. Only the column's few values are looked up.
 
-
-def _refuse_codes(schema: Schema, frame: Frame, name: str, codes: np.ndarray, used: Any) -> None:
-    """A missing cell, or a new level in one of the `used` rows."""
+    Raises for a missing cell, or for a new level in one of the `used` rows.
+    """
+    coded = frame.coded(name)
+    present: Any = slice(None)
+    found = np.full(len(coded.values), UNKNOWN)
+    if isinstance(coded.values, np.ndarray) and not isinstance(levels.names, WholeNames):
+        present = coded.counts() > 0  # of a range of numbers, the rows may have only a few
+    found[present] = levels.places(coded.values[present])
+    found[found >= 0] += not levels.has_base
+    if coded.recode(found, MISSING, out) >= 0:
+        return
+    codes = coded.mapped(found, MISSING, np.int32)
     if schema.missing != "drop" and (empty := codes == MISSING).any():
         raise missing_cell(name, np.nan, int(empty.argmax()))
     if schema.unknown == "error" and (new := (codes == UNKNOWN) & used).any():
-        row, coded = int(new.argmax()), frame.coded(name)
         raise BadRow(
-            f"at {{row}}, column {name!r} has the new level {coded.values[coded.codes[row]]!r}; "
-            f'the model knows {listing(schema.levels[name].names)}. With unknown="zero" it '
+            f"at {{row}}, column {name!r} has the new level {coded.value_at(int(new.argmax()))!r}; "
+            f'the model knows {listing(levels.names)}. With unknown="zero" it '
             "contributes nothing.",
-            row,
+            int(new.argmax()),
         )
+
+
+def _with_codes(
+    numbers: TableMatrix, factors: dict[str, Levels], schema: Schema, frame: Frame, used: Any
+) -> CodedMatrix:
+    matrix, kept = CodedMatrix(numbers, [own.columns for own in factors.values()]), numbers.kept
+    for (name, levels), out in zip(factors.items(), matrix.codes, strict=True):
+        every = out if kept is None else np.empty(frame.rows, out.dtype)
+        _write_codes(schema, frame, name, levels, used, every)
+        if kept is not None:
+            every.take(kept, out=out, mode="clip")
+    return matrix
+
+
+def key_matrix(
+    keys: dict[str, Levels], frame: Frame, kept: np.ndarray | None, used: Any = True
+) -> CodedMatrix:
+    """As `Batch.keys`. Each of the `used` rows has to be in a group."""
+    lenient = Schema((), {}, missing="drop", unknown="zero")
+    matrix = _with_codes(float64_columns((), (), frame.rows, kept), keys, lenient, frame, True)
+    used = used if kept is None or not np.ndim(used) else used[kept]
+    for name, codes in zip(keys, matrix.codes, strict=True):
+        if not codes.all() and (empty := (codes == 0) & used).any():
+            row = int(empty.argmax() if kept is None else kept[empty.argmax()])
+            raise BadRow(f"at {{row}}, {name!r} does not say which group the row is in", row)
+    return matrix
 
 
 def _as_one_array(columns: list[Any]) -> Matrix | None:
@@ -165,26 +206,29 @@ def table_batch(schema: Schema, labels: bool, chunk: Chunk) -> Batch:
     """A table's rows as a batch. Its target has to be numeric unless it holds `labels`."""
     frame: Frame = chunk.X
     numeric = [numbers_of(frame, name) for name in schema.numeric]
-    roles, codes, kept, blame = _roles(schema, labels, chunk), [], None, Counter[str]()
-    used = _has_weight(roles[1]) if schema.levels else True
+    roles, kept, blame = _roles(schema, labels, chunk), None, Counter[str]()
+    frame.encode(schema.factors | schema.keys)
+    used = _has_weight(roles[1]) if schema.factors or schema.keys else True
     if schema.missing == "drop":
         gaps, blame = _incomplete(schema, frame, roles)
         kept, used = np.flatnonzero(~gaps) if blame else None, used & ~gaps
-    for name, levels in schema.levels.items():
-        own = _codes(frame.coded(name), levels)
-        if own.min(initial=0) <= MISSING:
-            _refuse_codes(schema, frame, name, own, used)
-        codes.append(Codes(own, max(0, len(levels.names) - levels.has_base)))
+    matrix: Matrix
+    if schema.factors:
+        numbers = float64_columns(schema.numeric, numeric, frame.rows, kept)
+        matrix = _with_codes(numbers, schema.factors, schema, frame, used)
+    elif kept is None and (joined := _as_one_array(numeric)) and joined.in_place:
+        joined.bad_cell = functools.partial(named_cell, schema.numeric)  # type: ignore[method-assign]
+        matrix = joined
+    else:
+        matrix = TableMatrix(schema.numeric, numeric, frame.rows, kept)
     named = schema.target[0] if len(schema.target) == 1 else None, schema.weights, schema.offset
     for column, values in zip(named, roles, strict=True):
         checked = column and schema.missing != "drop" and values.dtype.kind in "fO"
         if checked and (empty := _gaps(values)).any():
             raise missing_cell(str(column), np.nan, int(empty.argmax()))
-    if kept is None and not codes and (joined := _as_one_array(numeric)) and joined.in_place:
-        joined.bad_cell = functools.partial(named_cell, schema.numeric)  # type: ignore[method-assign]
-        return make_batch(joined, *roles)
-    matrix = TableMatrix(schema.numeric, numeric, codes, frame.rows, kept)
-    if kept is None:
-        return make_batch(matrix, *roles)
-    batch = make_batch(matrix, *(v[kept] if v is not None and v.ndim else v for v in roles))
-    return dataclasses.replace(batch, kept=kept, dropped=frame.rows - len(kept), blame=blame)
+    if kept is not None:
+        roles = [v[kept] if v is not None and v.ndim else v for v in roles]
+    batch = make_batch(matrix, *roles)
+    batch.kept, batch.dropped, batch.blame = kept, frame.rows - batch.rows, blame
+    batch.keys = key_matrix(schema.keys, frame, kept, used) if schema.keys else None
+    return batch

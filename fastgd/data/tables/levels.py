@@ -8,10 +8,11 @@ stays as it is.
 import dataclasses
 import datetime
 import functools
+import itertools
 import numbers
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -19,11 +20,13 @@ import numpy as np
 
 #: The codes of a cell that is missing, and of a value that is none of the levels.
 MISSING, UNKNOWN = -2, -3
+_EXACT_IN_FLOAT = 2**53
 TRUTH = {"true": True, "false": False}
 
 # Lengths are bounded so that no text can stand for an integer with millions of digits.
 _NUMBER = re.compile(r"[-+]?(\d{1,99}\.?\d{0,99}|\.\d{1,99})([eE][-+]?\d{1,3})?", re.ASCII)
 _WRITTEN_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.0|\.\d*[1-9])?(e[-+]\d+)?")
+_SHORT_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[-+]\d\d:?\d\d)?)?")
 _INTERVAL = re.compile(r"[(\[](\S+), \S+[)\]]")
 
@@ -118,7 +121,7 @@ def sorted_levels(names: Iterable[str]) -> list[str]:
         return sorted(by_text, key=Decimal)
     try:
         return sorted(by_text, key=lambda name: float(_INTERVAL.fullmatch(name)[1]))  # type: ignore[index]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return by_text
 
 
@@ -127,15 +130,57 @@ def are_floats(names: Iterable[str]) -> bool:
     return all(is_number(name) and level_name(float(name)) == name for name in names)
 
 
+class WholeNames(Sequence[str]):
+    """The names of rising whole numbers, such as ids. Each is spelt only when it is asked for."""
+
+    def __init__(self, numbers: np.ndarray) -> None:
+        self.numbers = numbers
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, at: Any) -> Any:
+        return WholeNames(self.numbers[at]) if isinstance(at, slice) else str(self.numbers[at])
+
+    def __iter__(self) -> Iterator[str]:
+        return map(str, self.numbers.tolist())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and tuple(self) == tuple(other)
+
+    def __hash__(self) -> int:
+        return hash(tuple(self))
+
+    def places(self, wanted: np.ndarray) -> np.ndarray:
+        """Each number's place, or UNKNOWN."""
+        if np.array_equal(wanted, self.numbers):
+            return np.arange(len(wanted))
+        found = np.searchsorted(self.numbers, wanted).clip(max=len(self) - 1)
+        return np.where(self.numbers[found] == wanted, found, UNKNOWN)
+
+
+def compact_names(names: Sequence[str]) -> Sequence[str]:
+    """As `WholeNames`, if they are such."""
+    if not (names and all(map(_SHORT_INTEGER.fullmatch, names))):
+        return tuple(names)
+    numbers = np.array(list(map(int, names)))
+    return WholeNames(numbers) if (numbers[1:] > numbers[:-1]).all() else tuple(names)
+
+
 @dataclasses.dataclass(frozen=True)
 class Levels:
     """The levels of one categorical column, and the way from any cell to its level."""
 
-    names: tuple[str, ...]
+    names: Sequence[str]
     #: Whether the first level is the base, which has no coefficient.
     has_base: bool = False
     #: Whether they were numbers in the fitted table. Then 1.50 in a file is the level 1.5.
     are_numbers: bool = False
+
+    @property
+    def columns(self) -> int:
+        """How many of the levels have a coefficient."""
+        return max(0, len(self.names) - self.has_base)
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the lookup tables, which are as quick to build as to send to a worker."""
@@ -143,7 +188,7 @@ class Levels:
 
     @functools.cached_property
     def _by_name(self) -> dict[str | None, int]:
-        return {None: MISSING, "": MISSING} | {name: code for code, name in enumerate(self.names)}
+        return {None: MISSING, "": MISSING, **dict(zip(self.names, itertools.count()))}
 
     @functools.cached_property
     def _by_value(self) -> dict[str | None, int]:
@@ -180,3 +225,13 @@ class Levels:
             else code
             for value in values
         ]
+
+    def places(self, values: list[Any] | np.ndarray) -> np.ndarray:
+        """As `codes`, and quick for an array of whole numbers."""
+        if not (isinstance(values, np.ndarray) and isinstance(self.names, WholeNames)):
+            return np.array(self.codes(values), np.intp)
+        found = self.names.places(values)
+        rounded = np.flatnonzero((found < 0) & (np.abs(values) > _EXACT_IN_FLOAT))
+        if len(rounded):
+            found[rounded] = self.codes(values[rounded].tolist())
+        return found

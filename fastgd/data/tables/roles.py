@@ -2,8 +2,7 @@
 
 import dataclasses
 import functools
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fastgd.data.frames.frame import Frame, Kind, Kinds
@@ -11,8 +10,9 @@ from fastgd.data.frames.names import Names, refuse_duplicates
 from fastgd.data.sources.source import Chunk, Source
 from fastgd.data.tables import text
 from fastgd.data.tables.encoding import counted_rows
-from fastgd.data.tables.levels import Levels, level_name, names_of_texts, sorted_levels
+from fastgd.data.tables.levels import Levels
 from fastgd.data.tables.schema import Schema, choice
+from fastgd.data.tables.tally import Tally
 from fastgd.errors import listing
 
 
@@ -23,6 +23,8 @@ class Choice(NamedTuple):
     #: Those that are categories whatever they hold.
     stated: list[str]
     bases: dict[str, Any]
+    #: The last of the features, and among the stated.
+    absorbed: list[str]
 
 
 class Purpose(NamedTuple):
@@ -33,13 +35,10 @@ class Purpose(NamedTuple):
     penalised: bool = False
     #: Whether the target holds labels, and so may be text.
     labels: bool = False
-
-
-class _Tally(NamedTuple):
-    """How often each spelling occurs in a column, and the longest order that was declared."""
-
-    counts: Counter[str]
-    declared: list[str | None]
+    #: The columns that put the rows into groups.
+    keys: Sequence[str] = ()
+    #: Whether there is a fit, without which no factor can be absorbed.
+    fitting: bool = False
 
 
 def choose_columns(names: Names, roles: Schema, options: Mapping[str, Any]) -> Choice:
@@ -52,6 +51,9 @@ def choose_columns(names: Names, roles: Schema, options: Mapping[str, Any]) -> C
     else:
         features = names.find_all(options["features"], "feature")
         refuse_duplicates(features)
+    absorbed = names.find_all(options.get("absorb"), "absorbed column")
+    refuse_duplicates(absorbed)
+    features = [*(name for name in features if name not in absorbed), *absorbed]
     if both := [name for name in taken if name in features]:
         raise ValueError(f"{both[0]!r} is the target, weights or offset, so it cannot be a feature")
     stated = names.find_all(options.get("categorical"), "categorical column")
@@ -59,9 +61,8 @@ def choose_columns(names: Names, roles: Schema, options: Mapping[str, Any]) -> C
         raise ValueError(f"the categorical column {unused[0]!r} is not among the features")
     if not isinstance(base := options.get("base") or {}, Mapping):
         raise TypeError(f"base must map each column to its base level, not {base!r}")
-    return Choice(
-        features, stated, {names.find(name, "base's column"): base[name] for name in base}
-    )
+    bases = {names.find(name, "base's column"): base[name] for name in base}
+    return Choice(features, [*stated, *absorbed], bases, absorbed)
 
 
 def apply_schema(known: Schema, roles: Schema, options: Mapping[str, Any]) -> Schema:
@@ -84,23 +85,24 @@ def _merge_kinds(total: dict[str, Kinds], other: dict[str, Kinds]) -> dict[str, 
     return {name: total[name] | other[name] for name in total}
 
 
-def _tallies_in(schema: Schema, labels: bool, chunk: Chunk) -> dict[str, _Tally]:
-    rows, tallies = counted_rows(schema, labels, chunk), {}
-    for name in schema.levels:
-        coded, counts = chunk.X.coded(name), Counter[str]()
-        for value, count in zip(coded.values, coded.counts(rows), strict=True):
-            if count and (spelling := level_name(value)):
-                counts[spelling] += count
-        tallies[name] = _Tally(counts, list(map(level_name, coded.declared)))
-    return tallies
+def _tallies_in(schema: Schema, labels: bool, chunk: Chunk) -> dict[str, Tally]:
+    chunk.X.encode(schema.levels)
+    rows = counted_rows(schema, labels, chunk)
+    return {name: Tally.of(chunk.X.coded(name), rows) for name in schema.levels}
 
 
-def _merge_tallies(total: dict[str, _Tally], other: dict[str, _Tally]) -> dict[str, _Tally]:
-    for name, (counts, declared) in other.items():
-        total[name].counts.update(counts)
-        total[name] = _Tally(total[name].counts, max(total[name].declared, declared, key=len))
-        text.refuse_too_many(name, total[name].counts)
+def _merge_tallies(total: dict[str, Tally], other: dict[str, Tally]) -> dict[str, Tally]:
+    for name, tally in other.items():
+        total[name].add(tally)
+        total[name].refuse_too_many(name)
     return total
+
+
+def key_levels(source: Source, columns: list[str], untyped: bool) -> dict[str, Levels]:
+    """The groups in columns that are no features."""
+    schema = Schema((), dict.fromkeys(columns, Levels(())))
+    tallies = source.reduce(functools.partial(_tallies_in, schema, False), _merge_tallies)
+    return {name: tally.levels(False, untyped) for name, tally in tallies.items()}
 
 
 def _type_fault(name: str, kinds: Kinds, stated: bool) -> Exception | None:
@@ -127,15 +129,6 @@ def _refuse_all(faults: list[Exception]) -> None:
         raise kind(f"{len(faults)} columns cannot be used as they are: {accounts}")
     if faults:
         raise faults[0]
-
-
-def _levels(tally: _Tally, kinds: Kinds, untyped: bool) -> Levels:
-    renamed = {} if kinds == {Kind.NUMBER} else names_of_texts(tally.counts, untyped)
-    found = set(renamed.values()) or set(tally.counts)
-    spellings = (renamed.get(name, name) for name in tally.declared if name)
-    declared = list(dict.fromkeys(name for name in spellings if name in found))
-    ordered = declared if len(declared) == len(found) else sorted_levels(found)
-    return Levels(tuple(ordered), are_numbers=kinds == {Kind.NUMBER})
 
 
 def _with_bases(levels: dict[str, Levels], bases: dict[str, Any], purpose: Purpose) -> Any:
@@ -179,7 +172,7 @@ def infer_schema(
     schema = dataclasses.replace(
         roles, numeric=tuple(name for name in usable if name not in coded), levels=coded
     )
-    tallies: dict[str, _Tally] = {}
+    tallies: dict[str, Tally] = {}
     if coded:
         needed = [*coded, *filter(None, [schema.weights])]
         source = read(schema.columns if schema.missing == "drop" else needed)
@@ -187,7 +180,7 @@ def infer_schema(
             functools.partial(_tallies_in, schema, purpose.labels), _merge_tallies
         )
     for name, tally in list(tallies.items()):
-        text.refuse_too_many(name, tally.counts)
+        tally.refuse_too_many(name)
         if name in chosen.stated or Kind.CATEGORY in kinds[name]:
             continue
         if text.is_truth(tally.counts):
@@ -195,9 +188,15 @@ def infer_schema(
         elif fault := text.category_fault(name, tally.counts, untyped):
             faults[name] = fault
     _refuse_all([faults[name] for name in chosen.features if name in faults])
-    levels = {name: _levels(tally, kinds[name], untyped) for name, tally in tallies.items()}
+    levels = {
+        name: tally.levels(kinds[name] == {Kind.NUMBER}, untyped) for name, tally in tallies.items()
+    }
+    numeric = tuple(name for name in usable if name not in levels)
+    absorbed = {name: levels.pop(name) for name in chosen.absorbed}
+    purpose = purpose._replace(intercept=purpose.intercept or bool(absorbed))
     return dataclasses.replace(
         schema,
-        numeric=tuple(name for name in usable if name not in levels),
+        numeric=numeric,
+        absorbed=absorbed,
         levels=_with_bases(levels, chosen.bases, purpose),
     )

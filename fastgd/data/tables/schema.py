@@ -20,6 +20,14 @@ class Schema:
     missing: str = "error"
     #: "error" or "zero": what becomes of a level that is not in `levels`.
     unknown: str = "error"
+    #: Factors whose columns come after the features', have no penalty, and are not in `coef`.
+    absorbed: dict[str, Levels] = dataclasses.field(default_factory=dict)
+    #: Columns that only put the rows into groups, as `Batch.keys`.
+    keys: dict[str, Levels] = dataclasses.field(default_factory=dict)
+
+    @property
+    def factors(self) -> dict[str, Levels]:
+        return self.levels | self.absorbed
 
     @property
     def feature_names(self) -> list[str]:
@@ -33,7 +41,7 @@ class Schema:
     @property
     def columns(self) -> list[str]:
         """Every column that has to be read."""
-        named = [*self.numeric, *self.levels, *self.target, self.weights, self.offset]
+        named = [*self.numeric, *self.factors, *self.keys, *self.target, self.weights, self.offset]
         return list(dict.fromkeys(name for name in named if name is not None))
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from fastgd.data.tables.levels import TRUTH, is_number
 
+#: Of text, whose names take some hundred bytes each. Whole numbers count only as parameters.
 MOST_LEVELS = 2_000_000
 
 #: What programs write for a missing cell. In a file, nothing else tells these from levels.
@@ -89,13 +90,12 @@ def refuse_marked_labels(column: str, labels: set[Any], untyped: bool) -> None:
         raise error
 
 
-def refuse_too_many(column: str, counts: Counter[str]) -> None:
-    if len(counts) > MOST_LEVELS:
-        account = category_fault(column, counts, False) or f"Use exclude=[{column!r}]."
-        raise ValueError(
-            f"column {column!r} has more than {MOST_LEVELS:,} different values, the limit on "
-            f"levels. {account}"
-        )
+def too_many_error(column: str, counts: Counter[str]) -> ValueError:
+    account = category_fault(column, counts, False) or f"Use exclude=[{column!r}]."
+    return ValueError(
+        f"column {column!r} has more than {MOST_LEVELS:,} different values, the limit on levels. "
+        f"{account}"
+    )
 
 
 def category_fault(column: str, counts: Counter[str], untyped: bool) -> ValueError | None:

@@ -4,6 +4,7 @@ from typing import Any
 
 from numba import float64, intp
 
+from fastgd.kernels.products.coded import add_level_effects, add_level_totals
 from fastgd.kernels.products.dense import ALL_LINES, NO_LINES, add_blend, add_dots
 from fastgd.kernels.products.narrow import add_narrow_scores, add_narrow_sums, narrow_stop
 from fastgd.kernels.simd.memory import line, load, prefetch, store
@@ -16,7 +17,7 @@ from fastgd.kernels.simd.registers import (
     row_sums,
 )
 from fastgd.kernels.simd.scalars import greater, lesser
-from fastgd.kernels.storage import Columns, Rows, is_a
+from fastgd.kernels.storage import Columns, Rows, Sparse, Table, is_a
 from fastgd.losses.workspace import BLOCK
 from fastgd.runtime.jit import by_type, helper
 
@@ -115,7 +116,12 @@ def add_scores(view: Any, block: Any, coef: Any, scores: Any, visit: Any) -> Any
                 total += sparse_cell(X, shift, squared, entry) * coef[X.indices[entry]]
             scores[row - block[0]] += total
 
-    return of_rows if is_a(view[0], Rows) else of_columns if is_a(view[0], Columns) else of_sparse
+    def of_table(view: Any, block: Any, coef: Any, scores: Any, visit: Any) -> None:
+        add_scores((view[0].dense, view[1], view[2]), block, coef, scores, visit)
+        add_level_effects(view[0], block, coef, scores)
+
+    ways = {Rows: of_rows, Columns: of_columns, Sparse: of_sparse, Table: of_table}
+    return ways[view[0].instance_class]
 
 
 @by_type
@@ -141,7 +147,12 @@ def add_column_sums(view: Any, block: Any, factors: Any, sums: Any, visit: Any) 
             for entry in range(X.starts[row], X.starts[row + 1]):
                 sums[X.indices[entry]] += factor * sparse_cell(X, shift, squared, entry)
 
-    return of_rows if is_a(view[0], Rows) else of_columns if is_a(view[0], Columns) else of_sparse
+    def of_table(view: Any, block: Any, factors: Any, sums: Any, visit: Any) -> None:
+        add_column_sums((view[0].dense, view[1], view[2]), block, factors, sums, visit)
+        add_level_totals(view[0], block, factors, sums)
+
+    ways = {Rows: of_rows, Columns: of_columns, Sparse: of_sparse, Table: of_table}
+    return ways[view[0].instance_class]
 
 
 @helper

@@ -14,7 +14,7 @@ from fastgd.kernels.simd.registers import LANES, LONG
 from fastgd.kernels.simd.scalars import greater, lesser
 from fastgd.kernels.simd.streams import fill_rows, in_streams, stream_rows_of, true_row, write_rows
 from fastgd.kernels.simd.tile import aligned_empty, round_up
-from fastgd.kernels.storage import Columns, Rows, Sparse, is_a
+from fastgd.kernels.storage import Columns, Rows, Sparse, Table, is_a
 from fastgd.losses.workspace import BLOCK
 from fastgd.runtime.jit import allocating, by_type, helper, kernel
 
@@ -34,7 +34,7 @@ def new_fields(outputs: int, rows: int) -> Any:
 
 @by_type
 def _band_width(X: Any, outputs: Any) -> Any:
-    if is_a(X, Sparse):
+    if is_a(X, Sparse) or is_a(X, Table):
         return lambda X, outputs: greater(1, X.columns)
     width = _BAND_OF_ROWS if is_a(X, Rows) else _BAND_OF_COLUMNS
     return lambda X, outputs: width if outputs > 1 else greater(1, X.columns)
@@ -56,8 +56,8 @@ def _some_columns(X: Any, left: Any, width: Any) -> Any:
 
 @by_type
 def _band(view: Any, left: Any, width: Any) -> Any:
-    """The view of `width` columns from `left` on. Sparse data is never split."""
-    if is_a(view[0], Sparse):
+    """The view of `width` columns from `left` on. Only dense data is split."""
+    if is_a(view[0], Sparse) or is_a(view[0], Table):
         return lambda view, left, width: view
     if view[1] == types.none:
         return lambda view, left, width: (_some_columns(view[0], left, width), None, view[2])

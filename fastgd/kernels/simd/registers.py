@@ -8,30 +8,22 @@ import functools
 import operator
 from typing import Any
 
-from llvmlite import binding, ir
-from numba import config, types
+from llvmlite import ir
+from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
+from fastgd.runtime.cache import LEVEL
 from fastgd.runtime.jit import intrinsic
 
-
-def _cpu_features() -> list[str]:
-    if config.CPU_FEATURES is not None:
-        return config.CPU_FEATURES.split(",")
-    features = binding.get_host_cpu_features().flatten().split(",")
-    return [name for name in features if config.ENABLE_AVX or "avx" not in name]
-
-
-_FEATURES = _cpu_features()
 #: How many float64 values make a vector. On a 128-bit CPU, LLVM uses a pair of registers.
-LANES = 8 if "+avx512f" in _FEATURES else 4
+LANES = 8 if LEVEL.name == "x86-64-v4" else 4
 LONG = 4 * LANES
 #: How many vectors wide a product tile of LANES rows can be while it stays in registers.
-TILE_VECTORS = 3 if "+avx" in _FEATURES or binding.get_process_triple().startswith("a") else 1
-#: Whether prefetches alone keep memory busy while a block is worked on. They do on Zen 5. Zen 3
-#: is up to three times faster with long or distant streams, which its hardware then follows.
-PREFETCH_SUFFICES = (config.CPU_NAME or binding.get_host_cpu_name()) in ("znver5", "znver6")
+TILE_VECTORS = 1 if LEVEL.name == "x86-64" else 3
+#: Whether prefetches alone keep memory busy while a block is worked on. They do on Zen 5, which
+#: stands for its level here. Zen 3 is up to three times faster with long or distant streams.
+PREFETCH_SUFFICES = LEVEL.name == "x86-64-v4"
 
 I32 = ir.IntType(32)
 
@@ -85,6 +77,12 @@ def _zeros(kind: Registers, *arguments: Any) -> Any:
 def vector(_: Any) -> Any:
     """One row of LANES float64 zeros."""
     return _zeros(Registers(types.float64, 1, LANES))
+
+
+@intrinsic
+def quad(_: Any) -> Any:
+    """One row of four float64 zeros, on any CPU: for small records that lie far apart."""
+    return _zeros(Registers(types.float64, 1, 4))
 
 
 @intrinsic

@@ -14,8 +14,7 @@ from fastgd.kernels.algebra.triangular import backward, forward, plain_root
 from fastgd.kernels.products.block import dot
 from fastgd.kernels.simd.scalars import greater, lesser
 from fastgd.kernels.solvers.active_set import ActiveSet, approach, remove
-from fastgd.runtime.jit import allocating, helper, kernel
-from fastgd.runtime.linking import by_symbol
+from fastgd.runtime.jit import allocating, by_symbol, helper, kernel
 
 _plain_root = by_symbol(plain_root)
 _SWEEPS, _ROUNDS = 30, 5000

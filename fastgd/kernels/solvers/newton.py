@@ -18,8 +18,7 @@ from fastgd.kernels.products import gram
 from fastgd.kernels.simd.scalars import greater
 from fastgd.kernels.solvers import lasso
 from fastgd.kernels.storage import NO_EXTRAS, NOTHING
-from fastgd.runtime.jit import allocating, helper, steering
-from fastgd.runtime.linking import by_symbol
+from fastgd.runtime.jit import allocating, by_symbol, helper, steering
 
 _cost_sums, _finish = by_symbol(fused.cost_sums), by_symbol(fused.finish)
 _dense_gram, _mirrored = by_symbol(gram.dense_gram), by_symbol(gram.mirrored)

@@ -16,8 +16,7 @@ from fastgd.kernels.simd.scalars import greater
 from fastgd.kernels.solvers import lasso
 from fastgd.kernels.solvers.newton import HUGE, TINY, least_pivot
 from fastgd.kernels.storage import NOTHING
-from fastgd.runtime.jit import allocating, helper, kernel
-from fastgd.runtime.linking import by_symbol
+from fastgd.runtime.jit import allocating, by_symbol, helper, kernel
 
 _dense_gram, _mirrored = by_symbol(gram.dense_gram), by_symbol(gram.mirrored)
 _pivoted_root, _substitute = by_symbol(cholesky.pivoted_root), by_symbol(cholesky.substitute)

@@ -1,0 +1,151 @@
+"""Each row's influence on some coefficients, and the sums of it that sandwich errors need.
+
+With a direction v = H⁻¹e for each coefficient, a row's influence is its slope times its score for
+v. Measured on the rows like this, it keeps its digits even where columns are nearly collinear.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastgd.data.batch import Batch, Effort
+from fastgd.data.matrices.matrix import storage_of
+from fastgd.data.matrices.products import upper_gram
+from fastgd.data.sources.source import add_sums
+from fastgd.kernels.products.gram import mirrored
+from fastgd.kernels.storage import LEVELS, NOTHING, read_only
+from fastgd.objective.curvature import Curvature, Scoring, column_sums, scores
+from fastgd.objective.design import Design
+from fastgd.objective.problem import Problem
+from fastgd.runtime.threads import fold
+
+#: A row whose leverage is this near to 1 is fitted exactly, whatever its y.
+_FULL_LEVERAGE = 1e-10
+#: The sums for all clusters may have this many numbers: 2 GB.
+MOST_CLUSTER_SUMS = 1 << 28
+#: So many rows nearly always show that a factor is not nested in the clusters, if it is not.
+_FIRST_ROWS = 1 << 13
+
+
+class Sandwich(NamedTuple):
+    #: (coefficients, coupled outputs, size)
+    directions: np.ndarray
+    #: For HC3, directions whose squared scores add up to xᵀH⁻¹x.
+    root: np.ndarray | None
+    #: Whether a weight counts that many rows.
+    repeated: bool
+
+
+def _scores(scoring: Scoring, directions: np.ndarray, X: Any) -> np.ndarray:
+    flat = directions.reshape(-1, directions.shape[2])
+    return scores(X, scoring.shift, flat).reshape(*directions.shape[:2], X.rows)
+
+
+def _by_key(keys: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    distinct, places = np.unique(keys, return_inverse=True)
+    return distinct, np.array([np.bincount(places, own, len(distinct)) for own in values])
+
+
+def _gram(values: np.ndarray, weights: np.ndarray = NOTHING) -> np.ndarray:
+    upper = upper_gram(storage_of(values.T), None, weights, ones=False)
+    return np.asarray(mirrored(upper, len(values), False))
+
+
+def _on_range(
+    scoring: Scoring, theta: np.ndarray, sandwich: Sandwich, batch: Batch, bounds: tuple[int, int]
+) -> tuple[np.ndarray, list[Any]]:
+    span = batch.span(*bounds)
+    rows = Curvature.at(scoring, theta, 0.0, span)
+    copies = np.where(span.weights > 0, span.weights, 1.0) if sandwich.repeated else NOTHING
+    slopes, moves = rows.slopes, _scores(scoring, sandwich.directions, span.X)
+    if sandwich.root is not None:
+        leverages = rows.own * (_scores(scoring, sandwich.root, span.X) ** 2).sum(axis=0)
+        leverages /= copies if copies.size else 1.0
+        if (leverages > 1 - _FULL_LEVERAGE).any():
+            raise ValueError(
+                'some row alone decides a coefficient, as a level of one row does, so cov="hc3" is '
+                'not defined: use cov="hc1"'
+            )
+        slopes = slopes / (1 - leverages)
+    if moves.shape[1] == 1:  # several targets share the directions
+        influence = (slopes[:, None] * moves[:, 0]).reshape(-1, span.X.rows)
+    else:
+        influence = np.einsum("ai,qai->qi", slopes, moves)
+    if batch.keys is None:
+        return _gram(influence, read_only(1 / copies)), []
+    keys: Any = batch.keys.part(*bounds)
+    both = []
+    if len(keys.factors) > 1:
+        both.append(_by_key(keys.codes_of(0).astype(np.int64) << 32 | keys.codes_of(1), influence))
+    return column_sums(keys, None, influence), both
+
+
+def _on_batch(scoring: Scoring, theta: np.ndarray, sandwich: Sandwich, batch: Batch) -> Any:
+    count = len(sandwich.directions) * len(theta)
+    result = 8 * count * (batch.keys.shape[1] if batch.keys else count)
+    if result > 8 * MOST_CLUSTER_SUMS:
+        raise ValueError(
+            f"clustered errors are limited to {MOST_CLUSTER_SUMS:,} parameters × clusters: "
+            "absorb the largest factors"
+        )
+    task = functools.partial(_on_range, scoring, theta, sandwich, batch)
+    return fold(
+        task, batch.ranges(Effort(1 + count, 64 * len(theta) + 32 * count, result)), add_sums
+    )
+
+
+def influence_covariance(problem: Problem, theta: np.ndarray, sandwich: Sandwich) -> np.ndarray:
+    """One pass for the sum of the squared influences: of the rows, or of the clusters in `keys`."""
+    task = functools.partial(_on_batch, problem.scoring, theta, sandwich)
+    sums, both = problem.source.reduce(task, add_sums)
+    if problem.design.head.keys is None:
+        return np.asarray(sums)
+    covariance = _gram(np.ascontiguousarray(sums[:, 1:]))
+    if both:  # rows that share both clusters have been counted twice
+        keys, values = zip(*both, strict=True)
+        covariance -= _gram(_by_key(np.concatenate(keys), np.hstack(values))[1])
+    return covariance
+
+
+def _owners(levels: np.ndarray, clusters: np.ndarray, count: int) -> np.ndarray | None:
+    """Each level's only cluster or 0, or None if a level has several."""
+    owners = np.zeros(1 + count, clusters.dtype)
+    for rows in (slice(_FIRST_ROWS), slice(None)):
+        owners[levels[rows]] = clusters[rows]
+        if (owners[levels[rows]] != clusters[rows]).any():
+            return None
+    return owners
+
+
+def _clusters_in(absorbed: int, same: list[Any], batch: Batch) -> tuple[np.ndarray, list[Any]]:
+    keys: Any = batch.keys
+    counted: Any = slice(None) if batch.weights is None else batch.weights > 0
+    clusters, owners = [codes[counted] for codes in keys.codes], []
+    present = np.zeros((len(clusters), 1 + keys.factors[:, LEVELS].max()), bool)
+    for own, codes in zip(present, clusters, strict=True):
+        own[codes] = True
+    for factor in range(-absorbed, 0):
+        X: Any = batch.X
+        levels, count = X.codes[factor][counted], X.factors[factor, LEVELS]
+        owners += [np.zeros(1) if same[factor] else _owners(levels, own, count) for own in clusters]
+    return present, owners
+
+
+def _merged(first: Any, second: Any) -> tuple[np.ndarray, list[Any]]:
+    def owners(a: Any, b: Any) -> Any:
+        clash = a is None or b is None or ((a != b) & (a != 0) & (b != 0)).any()
+        return None if clash else np.maximum(a, b)
+
+    return first[0] | second[0], list(map(owners, first[1], second[1]))
+
+
+def clusters_of(design: Design, same: list[bool]) -> tuple[list[int], list[bool]]:
+    """One pass: how many clusters each key has, and whether each absorbed factor is nested in one.
+
+    `same` says which factors are themselves a key.
+    """
+    task = functools.partial(_clusters_in, len(design.absorbed), same)
+    present, owners = design.source.reduce(task, _merged)
+    nested = np.reshape([own is not None for own in owners], (len(same), len(present))).any(axis=1)
+    return present.sum(axis=1).tolist(), nested.tolist()

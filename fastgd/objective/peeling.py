@@ -1,0 +1,128 @@
+"""Absorbed levels whose rows say nothing about the other coefficients.
+
+Those are levels whose effect is infinite, and levels of a single row. Leaving their rows out can
+make more such levels in other factors, so they are peeled off in rounds.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fastgd.data.batch import Batch, Effort, Span, make_batch
+from fastgd.data.matrices.products import write_scores
+from fastgd.data.sources.source import Source
+from fastgd.kernels.storage import FIRST_LEVEL, NO_ADDRESSES, NOTHING, Columns, Table, read_only
+from fastgd.objective.curvature import column_sums
+from fastgd.objective.design import Design
+from fastgd.objective.problem import Problem
+
+#: An effect of this size stands for an infinite one: its mean is exactly at the limit.
+INFINITE = 1e6
+#: A row's values whose sums over each level are wanted, from y and the weights: (values, rows).
+Values = Callable[[np.ndarray, np.ndarray], list[np.ndarray]]
+
+
+class Peeled(NamedTuple):
+    #: For each absorbed level: the effect that it has at its limit or 0, and its rows' weight.
+    limits: np.ndarray
+    weights: np.ndarray
+    #: How many rows with weight were left out.
+    rows: int
+
+
+def _on_span(factors: int, values: Values, span: Span) -> np.ndarray:
+    X = span.X
+    assert isinstance(X, Table)
+    layout = X.factors[-factors:].copy()
+    columns = X.columns - X.dense.columns - layout[0, FIRST_LEVEL]
+    layout[:, FIRST_LEVEL] -= layout[0, FIRST_LEVEL]
+    nothing = Columns(NOTHING, 0, X.rows, 0, 0, NO_ADDRESSES)
+    levels = X._replace(dense=nothing, factors=read_only(layout), columns=int(columns))
+    weights = span.weights if span.weights.size else np.ones(X.rows)
+    return column_sums(levels, None, np.array(values(span.y[0], weights), float))
+
+
+def level_sums(design: Design, values: Values, count: int) -> np.ndarray:
+    """One pass for the `count` values' totals, and then their sums for each absorbed level."""
+    task = functools.partial(_on_span, len(design.absorbed), values)
+    return design.source.over_spans(
+        task, Effort(count, 16 * count, 8 * count * sum(design.absorbed))
+    )
+
+
+def _without_levels(marks: np.ndarray, batch: Batch) -> Batch:
+    marked = np.empty(batch.rows)
+    write_scores(dataclasses.replace(batch, offset=None), None, marks, marked)
+    weights = np.multiply(marked == 0, 1.0 if batch.weights is None else batch.weights, out=marked)
+    return dataclasses.replace(
+        batch, weights=weights, weight=make_batch(batch.X, weights=weights).weight
+    )
+
+
+def without_levels(design: Design, levels: np.ndarray) -> Design:
+    """The design in which the rows of this mask of absorbed levels have no weight."""
+    if not levels.any():
+        return design
+    marks = np.append(np.zeros(1 + design.features - len(levels)), levels)[None]
+    source: Source = design.source.transformed(functools.partial(_without_levels, marks))
+    head = source.first() if source.in_memory else design.head
+    return dataclasses.replace(design, source=source, head=head, sample=None)
+
+
+def _weights(_: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
+    return [weights]
+
+
+def _off_the_limits(highest: float, y: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
+    counted = weights > 0
+    return [weights, counted, counted & (y > 0), *[counted & (y < highest)] * (highest < np.inf)]
+
+
+def peel_infinite(problem: Problem) -> tuple[Design, Peeled]:
+    """Leave out the levels whose y is at a limit of the mean, such as 0, in every row."""
+    design, loss = problem.design, problem.loss
+    limits = np.zeros(sum(design.absorbed))
+    if not (loss.is_built_in and loss.family.may_separate and problem.outputs == 1):
+        return design, Peeled(limits, level_sums(design, _weights, 1)[0, 1:], 0)
+    two_sided = loss.link_function.gives_probabilities
+    values = functools.partial(_off_the_limits, 1.0 if two_sided else np.inf)
+    rows = None
+    while True:
+        sums = level_sums(design, values, 3 + two_sided)
+        rows, (weights, counts, above, *below) = rows or sums[1, 0], sums[:, 1:]
+        sides = (counts > 0) * (1.0 * (below[0] == 0 if below else 0) - (above == 0))
+        if not sides.any():
+            return design, Peeled(limits, weights, int(rows - sums[1, 0]))
+        if any(np.all(sides[own] != 0, where=counts[own] > 0) for own in design.absorbed_ranges):
+            raise ValueError(
+                "no row is left to fit: within each level of the absorbed factors, y is always 0"
+                + " or always 1" * two_sided
+            )
+        # A row's first level at its limit has to outweigh all that follow.
+        limits = np.clip(len(design.absorbed) * limits, -1e100, 1e100) + INFINITE * sides
+        design = without_levels(problem.design, limits != 0)
+
+
+def _counts(repeated: bool, _: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
+    return [weights] if repeated else [weights, weights > 0]
+
+
+def peel_singletons(design: Design, repeated: bool) -> tuple[Design, float, np.ndarray, np.ndarray]:
+    """The design without levels of one row; and how many rows it has, in all and in each level.
+
+    Last comes each level's weight, with those rows. If `repeated`, a weight counts that many rows.
+    """
+    single, left, weights = np.zeros(sum(design.absorbed), bool), design, None
+    while True:
+        plain = repeated or (left.source.in_memory and left.head.weights is None)
+        sums = level_sums(left, functools.partial(_counts, plain), 2 - plain)
+        weights, counts = sums[0, 1:] if weights is None else weights, sums[-1, 1:]
+        if not (found := counts == 1).any():
+            return left, float(sums[-1, 0]), counts, weights
+        if any(np.all(found[own], where=counts[own] > 0) for own in design.absorbed_ranges):
+            return left, 0.0, 0 * counts, weights
+        single |= found
+        left = without_levels(design, single)
