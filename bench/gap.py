@@ -99,7 +99,7 @@ def cost_and_gap(data, theta, gap=True):
     """J at theta, which has an intercept, and a bound on J less the optimum's if `gap`."""
     spec, theta = data.spec, np.asarray(theta, float).reshape(1 + data.spec.features, -1)
     rows, coefficient = _Rows(data, theta), np.arange(len(theta)) > 0
-    l1, l2 = spec.l1 * coefficient[:, None], spec.l2 * coefficient
+    l1, l2 = spec.l1 * coefficient[:, None], float(spec.l2) * coefficient
     cost, slope = (l1 * np.abs(theta)).sum() + (l2 @ theta**2).sum() / 2, l2[:, None] * theta
     for A, w, values, slopes, _ in rows:
         cost += (w * values).sum()

@@ -17,7 +17,7 @@ LEVELS = [(2, 5, 70), (3, 300), (4, 1500), (6, 700, 1200)]
 
 def one_hot_data(frame, loss, l1, l2):
     X = tables.one_hot(frame, tables.Table(frame, loss).factors, not (l1 or l2))
-    spec = Spec(*X.shape, loss, layout="sparse", l1=l1, l2=l2)
+    spec = Spec(*X.shape, loss, layout="sparse", l1=float(l1), l2=l2)
     return Data(spec, X, frame["Y"].to_numpy(), None)
 
 

@@ -33,8 +33,8 @@ def absorbed_slopes(model: Model, undetermined: np.ndarray | None) -> list[Warni
     if not (loose := [name for name, own in zip(names, undetermined[1:], strict=False) if own]):
         return []
     message = (
-        f"the effects of {listing(model.schema.absorbed)} absorb {listing(loose)}, alone or together "
-        "with other columns, so the data does not determine those coefficients. Use exclude=."
+        f"the effects of {listing(model.schema.absorbed)} absorb {listing(loose)}, alone or with "
+        "other columns, so the data does not determine those coefficients. Use exclude=."
     )
     return [UserWarning(message)]
 
@@ -69,7 +69,7 @@ def _separating(problem: Problem, ray: np.ndarray) -> list[str | int]:
                 Counter(votes.tolist()).most_common(1)[0][0] if problem.intercept else 0
             )
         if moving[at - 1 : at - 1 + count].any():
-            found += [f"{column}={levels.names[place]}" for place in np.flatnonzero(moved)]
+            found += [f"{column}={levels.names[place]}" for place in np.flatnonzero(moved).tolist()]
         at += count
     return found
 

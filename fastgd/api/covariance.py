@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,8 @@ from fastgd.objective.curvature import Curvature, Scoring, column_sums, scores
 from fastgd.objective.design import Design
 from fastgd.objective.influence import Sandwich, clusters_of, influence_covariance
 from fastgd.objective.levels import Elimination
-from fastgd.objective.problem import Point, Problem, assemble
+from fastgd.objective.problem import Problem, assemble
+from fastgd.objective.vectors import inner
 
 #: The most, in standard errors, by which theta may miss the optimum on the data given.
 _LARGEST_MISS = 0.05
@@ -119,12 +121,11 @@ def _functionals(problem: Problem, shares: np.ndarray) -> np.ndarray:
 
 
 def _refuse_other_data(
-    metric: FactoredMetric, theta: np.ndarray, sums: _Sums, scale: float
+    metric: FactoredMetric, theta: np.ndarray, gain: float, scale: float
 ) -> None:
-    weight = metric.problem.source.size.weight
-    # Its cost only tells an iterative solver that a rough answer will do.
-    gain = metric.step(Point(theta, 1e9 * scale / weight, sums.gradient / weight)).gain
-    if 2 * (gain - 100 * metric.rounding(theta)) * weight > _LARGEST_MISS**2 * scale:
+    """`gain` is what a Newton step would take off the sum of the losses."""
+    rounding = 100 * metric.rounding(theta) * metric.problem.source.size.weight
+    if 2 * (gain - rounding) > _LARGEST_MISS**2 * scale:
         raise ValueError(
             "the model is not at the optimum for these rows, so its errors would mislead. Give the "
             "data, weights and offset that it was fitted on, and let the fit converge."
@@ -199,29 +200,30 @@ def estimate(problem: Problem, theta: np.ndarray, model: Model, wanted: Wanted) 
         blocks, rows = problem.blocks_of(sums.uppers, problem.size), sums.rows
         metric = DenseMetric(problem, theta, assemble(blocks[: len(pairs)], pairs))
         spread = blocks[len(problem.pairs) :]
+    functionals, slopes = _functionals(problem, shares), sums.gradient.reshape(-1, *metric.block)
+    steps, directions = np.split(
+        metric.solve_each(np.concatenate([slopes, functionals])), [len(slopes)]
+    )
     undetermined = metric.undetermined()[: problem.shown]
     if undetermined.any() and not design.absorbed:
-        names = model.parameter_names()
+        names = itertools.compress(model.parameter_names(), undetermined[1 - model.has_intercept :])
         raise ValueError(
-            f"the columns {listing(names[j] for j in np.flatnonzero(undetermined[1 - model.has_intercept :]))} are constant or collinear, so their "
-            "coefficients have no standard errors: leave one out"
+            f"the columns {listing(names)} are constant or collinear, so their coefficients have "
+            "no standard errors: leave one out"
         )
     taken = len(model.theta)
     if design.absorbed:
-        taken = int(
-            metric.factor.inner.order.size
-            if problem.coupled_outputs == 1
-            else (~undetermined[1:]).sum()
-        )  # type: ignore[attr-defined]
+        rank = len(metric.factor.inner.order)  # type: ignore[attr-defined]
+        taken = rank if problem.coupled_outputs == 1 else int((~undetermined[1:]).sum())
         taken += 1 + sum(count - 1 for count in levels)
     # With a dispersion that is known, the errors need no rows to spare.
     known = problem.loss.family.dispersion == "fixed" and wanted.kind == "model"
     if rows - taken < (0 if known else 1):
         raise ValueError(f"{rows:g} rows are too few for the errors of {max(taken, 1)} parameters")
     dispersion = sums.pearson / (rows - taken or np.nan)
-    _refuse_other_data(metric, theta, sums, dispersion.mean() if rows > taken else 1.0)
+    gain = 0.5 * inner(steps, slopes) / problem.source.size.weight
+    _refuse_other_data(metric, theta, gain, dispersion.mean() if rows > taken else 1.0)
     factor, freedom = _small_sample(design, wanted, rows, taken, levels)
-    directions = metric.solve_each(functionals := _functionals(problem, shares))
     if wanted.kind == "model":
         flat = (own.reshape(len(own), -1) for own in (directions, functionals))
         covariance = next(flat) @ next(flat).T / problem.source.size.weight

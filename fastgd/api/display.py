@@ -41,7 +41,8 @@ class Table(NamedTuple):
         cells = self._cells(most)
         first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
         lines = (
-            "  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in cells
+            "  ".join([name.ljust(first), *map(str.rjust, rest, widths, strict=True)])
+            for name, *rest in cells
         )
         return "\n".join([*map(printable, self.title.split("\n")), "", *lines])
 

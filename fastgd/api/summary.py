@@ -33,7 +33,8 @@ class Summary:
     """What `summary` returns. Arrays have theta's shape; `intervals` adds an axis of (low, high).
 
     `statistics` is theta over its standard error: t for clustered errors and for the squared loss's
-    other than HC0, and otherwise z. `dispersion` is Pearson's estimate, for each target if there are several.
+    other than HC0, and otherwise z. `dispersion` is Pearson's estimate, for each target if there
+    are several.
     """
 
     names: list[str]

@@ -20,12 +20,16 @@ from fastgd.objective.levels import Elimination, bordered_hessian
 from fastgd.objective.problem import Point, Problem
 from fastgd.objective.vectors import inner, tall_product, transposed_product
 
+#: The levels' effects that cancel a kept column are rounded too, which adds to its own rounding.
+_WITH_LEVELS = 4
+
 
 class BorderedFactor(Factor):
     """As `Factor`, for a Hessian that is dense in the `kept` entries, beside a block of `levels`.
 
     Both are places in a flat theta, and an entry that is in neither stays zero. `cross` is (levels,
-    kept), and `scales` holds the whole diagonal and the sizes.
+    kept), and `scales` holds the whole diagonal and the sizes. `first` is what `split` will be
+    given first, which is quicker to solve along with the rest.
     """
 
     def __init__(
@@ -34,10 +38,15 @@ class BorderedFactor(Factor):
         parts: tuple[np.ndarray, np.ndarray, LevelBlock],
         scales: tuple[np.ndarray, np.ndarray],
         probe: Probe,
+        first: tuple[np.ndarray, float | None],
     ) -> None:
         (self.kept, self.levels), (corner, cross, self.block) = places, parts
         self._set_scales(*scales)
-        self._projection, explained = self.block.project(cross)
+        own = first[0].take(self.levels, axis=1)
+        wanted = own.any(axis=1)
+        self._projection, explained, solved = self.block.project(cross, own[wanted].T, first[1])
+        own[wanted] = solved.T
+        self._first = first[0], own.T
 
         def reduced_probe(directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             product, measured = probe(self.joined(directions, 0.0))
@@ -45,9 +54,10 @@ class BorderedFactor(Factor):
             return rest, measured - transposed_product(right, own)
 
         self.complement = corner - explained
-        self.inner = Factor(self.complement, scales[1][self.kept], reduced_probe, corner.diagonal())
+        sizes = _WITH_LEVELS * scales[1][self.kept]
+        self.inner = Factor(self.complement, sizes, reduced_probe, corner.diagonal())
         self.weakest, self.error = self.inner.weakest, self.inner.error
-        self.doubtful = self.inner.doubtful or not isinstance(self.block, Separate)
+        self.doubtful = self.inner.doubtful | (not isinstance(self.block, Separate))
         self.null, self.dependent = (
             self.joined(self.inner.null, 0.0),
             self.kept[self.inner.dependent],
@@ -59,6 +69,8 @@ class BorderedFactor(Factor):
         """The Schur complement's right-hand side; and the levels' own, and its solution."""
         own = right.take(self.levels, axis=1).T
         rest = right[:, self.kept] - transposed_product(own, self._projection)
+        if right is self._first[0]:
+            return rest, own, self._first[1]
         return rest, own, self.block.solve(own, cost) if own.any() else own
 
     def joined(self, kept: np.ndarray, levels: np.ndarray | float) -> np.ndarray:
@@ -119,6 +131,7 @@ class EliminatedMetric(FactoredMetric):
             block = Linked(self.grouping, links, parts, size.weight, problem.loss.is_squared)
         else:
             block = Separate(blocks)
+        self._first: tuple[np.ndarray, float | None] = np.empty((0, self.side)), None
         self.exact, firsts = block.exact, self.block[1] * np.arange(outputs)
         self._others, side = others, outputs * len(others)
         self._places = (firsts[:, None] + others).ravel(), (eliminated[:, None] + firsts).ravel()
@@ -132,13 +145,18 @@ class EliminatedMetric(FactoredMetric):
     def factor(self) -> BorderedFactor:
         parts, self._parts = self._parts, None
         return BorderedFactor(
-            self._places, parts, (self._curvatures.ravel(), self._sizes), self._probe
+            self._places, parts, (self._curvatures.ravel(), self._sizes), self._probe, self._first
         )
+
+    def _solve_flat(self, right: np.ndarray) -> np.ndarray:
+        self._first = right, None
+        return self.factor.solve(right)
 
     def step(self, point: Point) -> Proposal:
         """Only the kept columns may have kinks."""
+        self._first = self._flat(point.gradient), point.cost
         factor, penalty = self.factor, self.problem.penalty
-        rest, right, own = factor.split(self._flat(point.gradient), point.cost)
+        rest, right, own = factor.split(*self._first)
         if penalty.smooth or not len(factor.kept):
             step = -self._centred(self._whole(factor.joined(factor.inner.solve(rest), own)))
             return Proposal(step, -0.5 * inner(step, point.gradient))

@@ -78,10 +78,13 @@ class FactoredMetric(Metric):
     def solve(self, gradient: np.ndarray, free: np.ndarray | None = None) -> np.ndarray:
         return self._centred(self._whole(self.factor.solve(self._flat(gradient))))
 
+    def _solve_flat(self, right: np.ndarray) -> np.ndarray:
+        return self.factor.solve(right)
+
     def solve_each(self, functionals: np.ndarray) -> np.ndarray:
         """The inverse times each of several (coupled outputs, entries) arrays."""
         flat = self._centred(functionals).reshape(len(functionals), self.side)
-        return self._centred(self.factor.solve(flat).reshape(functionals.shape))
+        return self._centred(self._solve_flat(flat).reshape(functionals.shape))
 
     def _reduced_gradient(self, point: Point) -> np.ndarray:
         """Flat, and for softmax by each class's distance from the grounded one."""

@@ -16,10 +16,12 @@ class LevelBlock(Protocol):
     exact: bool
 
     def solve(self, right: np.ndarray, cost: float | None = None) -> np.ndarray:
-        """The inverse times `right`. For a gradient, `cost` is J, which says how exact it must be."""
+        """The inverse times `right`. For a gradient, J as `cost` says how exact it must be."""
 
-    def project(self, cross: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """P, the inverse times `cross`, which it may overwrite; and crossᵀP."""
+    def project(
+        self, cross: np.ndarray, right: np.ndarray, cost: float | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """P, the inverse times `cross`, which it may overwrite; crossᵀP; and `solve` of `right`."""
 
 
 class Separate:
@@ -49,7 +51,9 @@ class Separate:
     def solve(self, right: np.ndarray, cost: float | None = None) -> np.ndarray:
         return self._times(whitened := self._times(right, False, None), True, whitened)
 
-    def project(self, cross: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def project(
+        self, cross: np.ndarray, right: np.ndarray, cost: float | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         whitened = self._times(cross, False, cross)
         explained = gram_matrix(make_batch(whitened)) if cross.size else np.empty((0, 0))
-        return self._times(whitened, True, whitened), explained
+        return self._times(whitened, True, whitened), explained, self.solve(right)

@@ -21,14 +21,15 @@ from fastgd.objective.vectors import transposed_product
 from fastgd.runtime.threads import fold, for_each
 
 #: Up to this many levels beside the largest factor's, factoring takes no longer than iterating.
-MOST_FACTORED = 1024
+MOST_FACTORED = 1280
 #: A sweep takes about as long as reading this many bytes for each row and factor.
 _SWEEP_BYTES = 32
-_MOST_SWEEPS = 2000
+#: The most sweeps; and after how many the preconditioner may be out of date, and is made anew.
+_MOST_SWEEPS, _STALE_SWEEPS = 2000, 40
 #: Shares of an error's energy at which iteration stops. The first is of the energy that it began
 #: with, and the second that for a step which more steps will follow anyway. The third is of J, and
 #: the last of the right-hand side's own energy, below which there is only rounding.
-_SOLVED, _ROUGH, _OF_COST, _ROUNDING = 1e-16, 1e-6, 1e-19, 1e-26
+_SOLVED, _ROUGH, _OF_COST, _ROUNDING = 1e-14, 1e-6, 1e-19, 1e-26
 #: The graph is poorly connected if a sweep after the first few leaves this share of the error.
 _SLOW, _FIRST_SWEEPS = 0.1, 2
 #: A factor with fewer levels can slow the iteration by at most that many sweeps.
@@ -47,6 +48,8 @@ class Grouping:
     def __init__(self, counts: list[int], links: list[Links]) -> None:
         self.counts, self.largest = counts, counts.index(max(counts))
         self.poorly_connected = False
+        #: Sparse factors that precondition. Those of an earlier Hessian still serve.
+        self.roots: list[tuple[slice, np.ndarray]] | None = None
         sizes = np.zeros(2 + counts[self.largest], np.intp)
         for own in links:
             level_graph.count_rows(read_only(own.codes[self.largest]), sizes[1:])
@@ -168,13 +171,14 @@ class Linked:
             :, None
         ]
 
-    @functools.cached_property
+    @property
     def _roots(self) -> list[tuple[slice, np.ndarray]]:
-        return [
+        self._grouping.roots = self._grouping.roots or [
             (slice(*levels), laplacian.factor_laplacian(self._graph, factor, levels, self._l2))
             for factor, levels in enumerate(self._grouping.ranges)
             if levels[1] - levels[0] > _FEW_LEVELS
         ]
+        return self._grouping.roots
 
     def _preconditioned(self, residual: np.ndarray) -> np.ndarray:
         scaled = residual * self._scales
@@ -183,15 +187,19 @@ class Linked:
             laplacian.solve_laplacian(root, scaled)
         return np.asarray(scaled)
 
-    def _iterate(self, residual: np.ndarray, share: float, floors: np.ndarray) -> np.ndarray:
+    def _iterate(self, residual: np.ndarray, share: np.ndarray, floors: np.ndarray) -> np.ndarray:
         """Conjugate gradients on four vectors side by side. `residual` is kept up to date."""
-        found, direction, last = np.zeros(residual.shape), np.zeros(residual.shape), np.inf
+        last: Any = np.inf
+        found, direction = np.zeros((2, *residual.shape))
         moving, goals = np.ones(4, bool), None
         for sweeps in range(_MOST_SWEEPS):
             sizes = _dots(scaled := self._preconditioned(residual), residual)
             goals = np.maximum(share * sizes, floors) if goals is None else goals
             if not (moving := moving & (sizes > goals)).any():
                 break
+            if sweeps == _STALE_SWEEPS:
+                self._grouping.roots, last = None, np.inf
+                continue
             slow = sweeps >= _FIRST_SWEEPS and (sizes > _SLOW * last)[moving].any()
             if slow and not self._grouping.poorly_connected:
                 self._grouping.poorly_connected, last = True, np.inf
@@ -206,7 +214,7 @@ class Linked:
         return found
 
     def _solve_four(
-        self, right: np.ndarray, cost: float | None, out: np.ndarray
+        self, right: np.ndarray, costs: np.ndarray, out: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Into `out`. Returns the other levels' part of it, and of what is left of `right`."""
         own, residual = self._split(right, 4)
@@ -216,14 +224,11 @@ class Linked:
         residual -= (passed := self._sweep(_NO_VECTORS, own))
         if self.exact:
             found, residual = np.ascontiguousarray(self._factor.solve(residual.T).T), 0 * passed
-        elif cost is None:
-            found = self._iterate(residual, _SOLVED, _ROUNDING * floors)
         else:
-            share, floor = (
-                0.0 if self._is_quadratic else _ROUGH,
-                _OF_COST * abs(cost) / self._weight,
-            )
-            found = self._iterate(residual, share, np.maximum(_ROUNDING * floors, floor))
+            costs = np.append(costs, np.zeros(4 - len(costs)))
+            shares = np.where(costs > 0, 0.0 if self._is_quadratic else _ROUGH, _SOLVED)
+            floors = np.maximum(_ROUNDING * floors, _OF_COST * costs / self._weight)
+            found = self._iterate(residual, shares, floors)
         self._sweep(found, own, own)
         lanes, largest = slice(right.shape[1]), self._largest
         np.multiply(own[1:, lanes], self._weight, out=out[largest])
@@ -231,22 +236,24 @@ class Linked:
         out[: largest.start], out[largest.stop :] = found[: largest.start], found[largest.start :]
         return found, residual
 
-    def _solved(self, right: np.ndarray, cost: float | None) -> tuple[np.ndarray, np.ndarray]:
-        """The solution, and its products with what is left of `right`."""
+    def _solved(self, right: np.ndarray, costs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The solution, and its products with what is left. `costs` is 0 but for gradients."""
         out, empty = np.empty(right.shape), np.empty((len(self._diagonal) - 1, 0))
         fours = (slice(at, at + 4) for at in range(0, right.shape[1], 4))
-        parts = [
-            (empty, empty),
-            *(self._solve_four(right[:, own], cost, out[:, own]) for own in fours),
-        ]
-        found, left = map(np.hstack, zip(*parts, strict=True))
+        parts = [self._solve_four(right[:, own], costs[own], out[:, own]) for own in fours]
+        found, left = map(np.hstack, zip((empty, empty), *parts, strict=True))
         return out, np.einsum("ij,ik->jk", found, left)
 
     def solve(self, right: np.ndarray, cost: float | None = None) -> np.ndarray:
-        return self._solved(right, cost)[0]
+        return self._solved(right, np.full(right.shape[1], abs(cost or 0.0)))[0]
 
-    def project(self, cross: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """With what is left, an error in P changes crossᵀP only by its square."""
-        projection, correction = self._solved(cross, None)
-        explained = correction + transposed_product(projection, cross)
-        return projection, (explained + explained.T) / 2
+    def project(
+        self, cross: np.ndarray, right: np.ndarray, cost: float | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """All share the sweeps. With what is left, an error in P changes crossᵀP by its square."""
+        count = cross.shape[1]
+        costs = np.repeat([0.0, abs(cost or 0.0)], [count, right.shape[1]])
+        solved, correction = self._solved(np.hstack([cross, right]), costs)
+        projection = np.ascontiguousarray(solved[:, :count])
+        explained = correction[:count, :count] + transposed_product(projection, cross)
+        return projection, (explained + explained.T) / 2, solved[:, count:]

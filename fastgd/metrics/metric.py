@@ -102,7 +102,7 @@ class Metric(abc.ABC):
         return theta
 
     def undetermined(self) -> np.ndarray | None:
-        """A mask of one output's entries that other values would serve as well, if that is known."""
+        """A mask of one output's entries that the data leaves open, if that is known."""
         return None
 
 

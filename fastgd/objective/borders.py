@@ -66,8 +66,9 @@ def coded_sums(
 ) -> tuple[list[np.ndarray], np.ndarray, list[Links]]:
     """One pass. `factors` are in rising order, and the kept columns are all the others.
 
-    For each pair of outputs: the upper triangle of the kept columns' Gram matrix, and a row for each
-    eliminated level with its products with the ones and with those. With several factors, the links.
+    For each pair of outputs: the upper triangle of the kept columns' Gram matrix, and a row for
+    each eliminated level with its products with the ones and with those. With several factors, the
+    links.
     """
     design, pairs = problem.design, problem.coupled_pairs
     assert design.factors is not None

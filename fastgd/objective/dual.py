@@ -41,8 +41,8 @@ class DualSums(NamedTuple):
 
 
 def _merged(first: DualSums, second: DualSums) -> DualSums:
-    added = map(operator.add, first[:4], second[:4])
-    return DualSums._make((*added, *map(max, first[4:], second[4:])))
+    added = map(operator.add, first[:4], second[:4], strict=True)
+    return DualSums._make((*added, *map(max, first[4:], second[4:], strict=True)))
 
 
 def _curvature_bounds(
@@ -99,7 +99,8 @@ def _on_span(
 
 
 def _least_loss(now: Curvature) -> float:
-    losses = now.values / now.weights if now.chances is None else now.chances
+    """A row that is fitted exactly has no loss either, but it keeps its curvature."""
+    losses = np.maximum(now.values, now.own) / now.weights if now.chances is None else now.chances
     return float(losses.min(where=np.greater(now.weights, 0), initial=np.inf))
 
 

@@ -137,7 +137,7 @@ def _merged(first: Any, second: Any) -> tuple[np.ndarray, list[Any]]:
         clash = a is None or b is None or ((a != b) & (a != 0) & (b != 0)).any()
         return None if clash else np.maximum(a, b)
 
-    return first[0] | second[0], list(map(owners, first[1], second[1]))
+    return first[0] | second[0], list(map(owners, first[1], second[1], strict=True))
 
 
 def clusters_of(design: Design, same: list[bool]) -> tuple[list[int], list[bool]]:

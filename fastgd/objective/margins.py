@@ -49,7 +49,7 @@ def _merged(first: Margins, second: Margins) -> Margins:
     shares = np.concatenate([first.shares, second.shares])
     worst = np.argsort(shares, kind="stable")[:_MOST_NAMED]
     rows = sparse.vstack([first.rows, second.rows], format="csr")[worst]
-    largest: Any = tuple(map(max, first[:4], second[:4]))
+    largest: Any = tuple(map(max, first[:4], second[:4], strict=True))
     return Margins._make((*largest, shares[worst], rows, first.total + second.total))
 
 

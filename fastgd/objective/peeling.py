@@ -15,14 +15,16 @@ from fastgd.data.batch import Batch, Effort, Span, make_batch
 from fastgd.data.matrices.products import write_scores
 from fastgd.data.sources.source import Source
 from fastgd.kernels.storage import FIRST_LEVEL, NO_ADDRESSES, NOTHING, Columns, Table, read_only
+from fastgd.losses.links import Link
 from fastgd.objective.curvature import column_sums
 from fastgd.objective.design import Design
 from fastgd.objective.problem import Problem
 
 #: An effect of this size stands for an infinite one: its mean is exactly at the limit.
 INFINITE = 1e6
-#: A row's values whose sums over each level are wanted, from y and the weights: (values, rows).
-Values = Callable[[np.ndarray, np.ndarray], list[np.ndarray]]
+#: A row's values whose sums over each level are wanted, from y, the weights and the offset:
+#: (values, rows).
+Values = Callable[[np.ndarray, np.ndarray, np.ndarray], list[np.ndarray]]
 
 
 class Peeled(NamedTuple):
@@ -42,7 +44,7 @@ def _on_span(factors: int, values: Values, span: Span) -> np.ndarray:
     nothing = Columns(NOTHING, 0, X.rows, 0, 0, NO_ADDRESSES)
     levels = X._replace(dense=nothing, factors=read_only(layout), columns=int(columns))
     weights = span.weights if span.weights.size else np.ones(X.rows)
-    return column_sums(levels, None, np.array(values(span.y[0], weights), float))
+    return column_sums(levels, None, np.array(values(span.y[0], weights, span.offset), float))
 
 
 def level_sums(design: Design, values: Values, count: int) -> np.ndarray:
@@ -51,6 +53,20 @@ def level_sums(design: Design, values: Values, count: int) -> np.ndarray:
     return design.source.over_spans(
         task, Effort(count, 16 * count, 8 * count * sum(design.absorbed))
     )
+
+
+def _seen_and_expected(
+    link: Link, intercept: float, y: np.ndarray, weights: np.ndarray, offset: np.ndarray
+) -> list[np.ndarray]:
+    return [
+        weights * y,
+        weights * link.inverse(intercept + (offset if offset.size else np.zeros(1))),
+    ]
+
+
+def level_totals(design: Design, link: Link, intercept: float) -> np.ndarray:
+    """Each absorbed level's weighted sum of y, and what the intercept alone expects of that."""
+    return level_sums(design, functools.partial(_seen_and_expected, link, intercept), 2)[:, 1:]
 
 
 def _without_levels(marks: np.ndarray, batch: Batch) -> Batch:
@@ -67,16 +83,18 @@ def without_levels(design: Design, levels: np.ndarray) -> Design:
     if not levels.any():
         return design
     marks = np.append(np.zeros(1 + design.features - len(levels)), levels)[None]
-    source: Source = design.source.transformed(functools.partial(_without_levels, marks))
+    source: Source = design.source.reweighted(functools.partial(_without_levels, marks))
     head = source.first() if source.in_memory else design.head
     return dataclasses.replace(design, source=source, head=head, sample=None)
 
 
-def _weights(_: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
+def _weights(y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> list[np.ndarray]:
     return [weights]
 
 
-def _off_the_limits(highest: float, y: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
+def _off_the_limits(
+    highest: float, y: np.ndarray, weights: np.ndarray, offset: np.ndarray
+) -> list[np.ndarray]:
     counted = weights > 0
     return [weights, counted, counted & (y > 0), *[counted & (y < highest)] * (highest < np.inf)]
 
@@ -106,7 +124,9 @@ def peel_infinite(problem: Problem) -> tuple[Design, Peeled]:
         design = without_levels(problem.design, limits != 0)
 
 
-def _counts(repeated: bool, _: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
+def _counts(
+    repeated: bool, y: np.ndarray, weights: np.ndarray, offset: np.ndarray
+) -> list[np.ndarray]:
     return [weights] if repeated else [weights, weights > 0]
 
 

@@ -20,7 +20,7 @@ from fastgd.solvers.elimination import levels_to_eliminate
 from fastgd.solvers.plan import MANY, Kind, Stage, plan
 from fastgd.solvers.proof import PROMISED, Judge, Tolerance
 from fastgd.solvers.shape import Shape
-from fastgd.solvers.start import first_point, plain_start
+from fastgd.solvers.start import first_point, plain_start, with_level_effects
 
 MAX_STEPS = 10_000
 #: The relative gap to aim for, under each number of cells: where steps are cheap, more digits are.
@@ -119,22 +119,28 @@ def _rough_optimum(rows: Problem, point: Point) -> np.ndarray | None:
     return found[0] if found else None
 
 
-def _first_point(fit: _Fit, stage: Stage) -> Point:
-    """At the start that was given, at a sample's own optimum, or at the best intercepts."""
-    problem, sample = fit.problem, fit.problem.design.sample
+def _first_point(fit: _Fit, stage: Stage) -> tuple[Point, bool]:
+    """At the start that was given, at a sample's own optimum, or at the best intercepts.
+
+    The second result says whether the sample has shown itself to be unlike the rest.
+    """
+    problem, sample, misled = fit.problem, fit.problem.design.sample, False
     if fit.start is not None:
-        return first_point(problem, fit.start)
+        return first_point(problem, fit.start), False
     plain = plain_start(problem)
     if sample and sample.rows == fit.shape.rows:  # a short stream, now all in memory
-        return first_point(problem, optimum(problem.on_sample()).theta)
-    if sample and not (stage.kind is Kind.DIAGONAL and fit.shape.smooth):
+        return first_point(problem, optimum(problem.on_sample()).theta), False
+    # A sample has too few rows for each level, and L-BFGS gains little from its optimum.
+    useless = stage.kind is Kind.ELIMINATED and fit.shape.coded and fit.shape.in_memory
+    if sample and not (useless or (stage.kind is Kind.DIAGONAL and fit.shape.smooth)):
         point = (rows := problem.on_sample()).evaluate(plain)
         finite = math.isfinite(point.cost + point.gradient.sum())
         if finite and (theta := _rough_optimum(rows, point)) is not None:
             tried = problem.evaluate(theta)
             if tried.cost <= point.cost * _SAMPLE_SLACK and np.isfinite(tried.gradient).all():
-                return tried
-    return first_point(problem, plain)
+                return tried, False
+            misled = True
+    return first_point(problem, with_level_effects(problem, plain)), misled
 
 
 def run_stage(
@@ -173,8 +179,11 @@ def solve(
     fit, point, first_cost = _Fit(problem, shape, levels, start, tol), None, 0.0
     for stage in plan(shape):
         if point is None and stage.kind not in (Kind.COMPILED, Kind.GRAM):
-            yield (point := _first_point(fit, stage))
+            point, misled = _first_point(fit, stage)
+            yield point
             fit = fit._replace(shape=dataclasses.replace(shape, rows=problem.source.size.rows))
+            if misled and stage.kind is Kind.SAMPLE and shape.in_memory:
+                continue
         first_cost = first_cost or (abs(point.cost) if point else 0.0)
         steps = run_stage(stage, fit, point, first_cost)
         try:

@@ -63,8 +63,8 @@ def levels_to_eliminate(problem: Problem, shape: Shape) -> Elimination | None:
     counts = layout[:, LEVELS].tolist()
     if shape.absorbs:
         pays = shape.smooth or not shape.softmax
-    else:  # a Gram matrix of all columns saves two passes
-        dear = factor_time(shape.parameters) > shape.squared * shape.pass_time
+    else:  # a whole Hessian can be a sample's, or for the squared loss saves two passes
+        dear = factor_time(shape.parameters) > shape.pass_time
         large = 3 * max(counts) > shape.size or shape.parameters > MOST_CHEAP
         pays = shape.smooth and shape.parameters > MANY and dear and large
     chosen = _factors(counts, len(problem.design.absorbed), shape) if pays else []

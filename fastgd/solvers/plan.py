@@ -162,8 +162,9 @@ def _smooth(shape: Shape) -> list[Stage]:
 def _needs_working_set(shape: Shape) -> bool:
     """A working set takes more passes, which a sample, a stream or one Gram pass would save."""
     one_pass = shape.squared and shape.rows > 2 * shape.size and not shape.sparse
-    saving = shape.has_sample or one_pass or shape.coded or not shape.in_memory
-    return shape.size > 32 and shape.parameters > (_MOST_WHOLE_IF_SAVING if saving else _MOST_WHOLE)
+    saving = shape.has_sample or one_pass or not shape.in_memory
+    most = MOST_CHEAP if shape.coded else _MOST_WHOLE_IF_SAVING if saving else _MOST_WHOLE
+    return shape.size > 32 and shape.parameters > most
 
 
 def _suits_classes(shape: Shape) -> bool:

@@ -1,11 +1,15 @@
 """Gram matrices of a `Table`, whose one-hot columns are never written out."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastgd.kernels.products import level_sums
 from fastgd.kernels.storage import FIRST_LEVEL, LEVELS, Table, read_only, select_columns
+
+#: Each span of each pass asks for the same arrangement, so those of up to so many levels are kept.
+_MOST_REMEMBERED = 8192
 
 
 class Arrangement(NamedTuple):
@@ -37,6 +41,8 @@ def arrange(
 
     By default that is the largest factor alone, whose own block is diagonal.
     """
+    if columns is None and last is None and factors[:, LEVELS].sum() <= _MOST_REMEMBERED:
+        return _whole(dense, factors.tobytes())
     firsts = dense + factors[:, FIRST_LEVEL]
     ends = firsts + factors[:, LEVELS]
     columns = np.arange(ends.max(initial=dense)) if columns is None else columns
@@ -62,6 +68,12 @@ def arrange(
     )
 
 
+@functools.lru_cache(8)
+def _whole(dense: int, factors: bytes) -> Arrangement:
+    layout = np.frombuffer(factors, np.intp).reshape(-1, 4)
+    return arrange(dense, layout, np.arange(dense + layout[:, LEVELS].sum()))
+
+
 def dense_part(X: Table, shift: Any, layout: Arrangement) -> tuple[Table, np.ndarray]:
     """X with only the arrangement's dense columns, and their shift."""
     own = np.zeros(len(layout.dense)) if shift is None else shift[layout.dense]
@@ -73,6 +85,6 @@ def dense_part(X: Table, shift: Any, layout: Arrangement) -> tuple[Table, np.nda
 def add_level_sums(
     X: Table, layout: Arrangement, operands: tuple[Any, ...], table: np.ndarray
 ) -> None:
-    """X is a `dense_part`, and `operands` are its shift, the weights, the extras and their centres."""
+    """X is a `dense_part`, and `operands` its shift, the weights, the extras and their centres."""
     if len(layout.order):
         level_sums.add_level_sums(X, *operands, layout.order, layout.crossed, layout.places, table)

@@ -144,6 +144,11 @@ class Cluster(Source):
         result._convert = functools.partial(compose, self._convert, function)
         return result
 
+    def reweighted(self, function: Callable[[Any], Any]) -> Self:
+        result = self.transformed(function)
+        result._sizes = [self.size]
+        return result
+
     def _call(self, function: Callable[..., Any], fixed: tuple[Any, ...], *arguments: Any) -> Any:
         return self._dask.delayed(functools.partial(function, *fixed), pure=False)(*arguments)
 

@@ -28,7 +28,7 @@ class Size(NamedTuple):
     blame: Counter[str] = Counter()  # noqa: RUF012  (it is never changed in place)
 
     def plus(self, other: Size) -> Size:
-        return Size(*map(operator.add, self, other))
+        return Size(*map(operator.add, self, other, strict=True))
 
     def blamed(self) -> str:
         """The columns that have the most missing cells, for a message."""
@@ -82,7 +82,7 @@ class Meter:
 def add_sums(total: Any, other: Any) -> Any:
     """The usual merge: add arrays, or tuples of them, in place."""
     if isinstance(total, tuple):
-        return tuple(map(add_sums, total, other))
+        return tuple(map(add_sums, total, other, strict=True))
     total += other
     return total
 
@@ -98,6 +98,10 @@ class Source(abc.ABC):
     @abc.abstractmethod
     def transformed(self, function: Callable[[Any], Any]) -> Self:
         """The source of `function(piece)`. The two share a meter."""
+
+    def reweighted(self, function: Callable[[Any], Any]) -> Self:
+        """As `transformed`, for a function that changes the weights, and so the size."""
+        return self.transformed(function)
 
     @abc.abstractmethod
     def first(self) -> Any:

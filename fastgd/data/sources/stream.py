@@ -30,7 +30,6 @@ class _Reading:
 
     #: A pass that `first` began, so that looking at the first rows costs no extra read.
     begun: Iterator[Any] | None = None
-    size: Size = dataclasses.field(default_factory=Size)
 
 
 def compose(first: Callable[[Any], Any], second: Callable[[Any], Any], piece: Any) -> Any:
@@ -47,18 +46,24 @@ class Stream(Source):
     def __init__(self, read: Callable[[], Iterable[Any]]) -> None:
         self._read, self._reading, self.meter = read, _Reading(), Meter()
         self._convert: Callable[[Any], Any] = unchanged
+        self._sizes = [Size()]  # shared with the sources made from this one
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_reading": _Reading(None, self.size)}
+        return {**vars(self), "_reading": _Reading()}
 
     @property
     def size(self) -> Size:  # type: ignore[override]
-        return self._reading.size
+        return self._sizes[0]
 
     def transformed(self, function: Callable[[Any], Any]) -> Self:
         result = copy.copy(self)
         result._convert = functools.partial(compose, self._convert, function)
         result._reading = self._reading
+        return result
+
+    def reweighted(self, function: Callable[[Any], Any]) -> Self:
+        result = self.transformed(function)
+        result._sizes = [self.size]
         return result
 
     def _begin(self) -> Iterator[Any]:
@@ -104,7 +109,7 @@ class Stream(Source):
             size = size.plus(own)
             self.meter.read(own.rows)
             yield result
-        self._reading.size = size
+        self._sizes[0] = size
 
     def reduce(self, task: Callable[[Any], Result], merge: Merge[Result]) -> Result:
         total: list[Result] = []

@@ -15,12 +15,16 @@ from fastgd.kernels.storage import LEVELS, Table, read_only
 _CODE_DTYPES = (np.dtype(np.uint8), np.dtype(np.uint16), np.dtype(np.uint32))
 #: Looking a level up and adding to its sum take about as long as reading this many bytes.
 _CODE_BYTES = 24
+#: Up to this many numbers are converted once. More would be a copy that shows, so each pass does.
+_CONVERTED_CELLS = 1 << 20
 
 
 def float64_columns(
     names: Sequence[str], numeric: Sequence[Numbers], rows: int, kept: np.ndarray | None = None
 ) -> TableMatrix:
     """Beside codes there is one dtype only, so that fewer kernels have to be compiled."""
+    if rows * len(numeric) <= _CONVERTED_CELLS:
+        numeric = [np.ascontiguousarray(column[:], np.float64) for column in numeric]
     return TableMatrix(names, numeric, rows, kept, [np.dtype(np.float64)])
 
 

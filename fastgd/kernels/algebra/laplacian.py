@@ -3,7 +3,8 @@
 With the largest factor eliminated, another factor's Hessian is a Laplacian: its levels are the
 nodes, and a group links those that it has rows in. Node 0 is the ground, whose value is zero.
 Eliminating a node links all of its neighbours. If they are many, a random tree with the same
-expected value takes the place of that clique (Kyng and Sachdeva, 2016; Gao, Kyng and Spielman, 2023).
+expected value takes the place of that clique (Kyng and Sachdeva, 2016; Gao, Kyng and Spielman,
+2023).
 """
 
 from typing import Any
@@ -14,8 +15,8 @@ from numba import intp
 from fastgd.kernels.algebra.level_graph import merge_levels
 from fastgd.runtime.jit import allocating, helper, kernel
 
-#: The most neighbours whose clique is kept whole: for groups, which are many and whose trees average
-#: out, and for nodes.
+#: The most neighbours whose clique is kept whole: for groups, which are many and whose trees
+#: average out, and for nodes.
 _EXACT_FOR_GROUPS, _EXACT_FOR_NODES = 4, 16
 #: Edges lie in linked lists, one for each end. This is a row of their array. Row 0 is no edge: it
 #: holds the first free row and the number of rows that were ever used.

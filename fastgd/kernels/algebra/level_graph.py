@@ -1,7 +1,8 @@
 """The Hessian of several factors' levels, from their rows grouped by the largest factor.
 
 A `Grouped` has a group for each code of that factor, 0 included. The other factors' levels are
-numbered together from 1, and 0 is again no level. Vectors come four at a time, a row for each level.
+numbered together from 1, and 0 is again no level. Vectors come four at a time, a row for each
+level.
 """
 
 from typing import Any, NamedTuple

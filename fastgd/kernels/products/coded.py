@@ -27,8 +27,7 @@ def _gather_few(codes: Any, count: int, coef: Any, scores: Any) -> None:
 def _gather(codes: Any, count: int, coef: Any, scores: Any) -> None:
     for row in range(count):
         code = uintp(codes[row])
-        effect = coef[code - uintp(code > 0)]
-        scores[row] += effect if code else 0.0
+        scores[row] += coef[code - uintp(code > 0)] * (code > 0)  # a branch would be unpredictable
 
 
 @helper
@@ -62,10 +61,21 @@ def _scatter_few(codes: Any, count: int, values: Any, sums: Any) -> None:
 
 
 @helper
+def _scatter_bytes(codes: Any, count: int, values: Any, sums: Any) -> None:
+    partial = own_field()
+    for at in range(1 + sums.size):
+        partial[at] = 0.0
+    for row in range(count):
+        partial[codes[row]] += values[row]
+    for level in range(sums.size):
+        sums[level] += partial[1 + level]
+
+
+@helper
 def _scatter(codes: Any, count: int, values: Any, sums: Any) -> None:
     for row in range(count):
         code = uintp(codes[row])
-        sums[code - uintp(code > 0)] += values[row] if code else 0.0
+        sums[code - uintp(code > 0)] += values[row] * (code > 0)
 
 
 @helper
@@ -78,7 +88,7 @@ def add_level_totals(X: Any, block: Any, values: Any, sums: Any) -> None:
         if factor[LEVELS] < _FEW_LEVELS:
             _scatter_few(X.codes[0][start:], count, values, own)
         elif factor[VIEW] == 0:
-            _scatter(X.codes[0][start:], count, values, own)
+            _scatter_bytes(X.codes[0][start:], count, values, own)
         elif factor[VIEW] == 1:
             _scatter(X.codes[1][start:], count, values, own)
         else:

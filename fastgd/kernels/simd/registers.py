@@ -146,7 +146,7 @@ def _row_by_row(operation: Any, context: Any, builder: Any, signature: Any, valu
         scalar = context.cast(builder, value, kind, result.dtype)
         return [splat(builder, scalar, result.lanes)] * result.rows
 
-    operands = zip(*map(rows, signature.args, values), strict=True)
+    operands = zip(*map(rows, signature.args, values, strict=True), strict=True)
     return cgutils.pack_array(builder, [operation(builder, *row) for row in operands])
 
 
