@@ -1,6 +1,6 @@
 """Set up a virtual environment in `.venv` and run one job in it. It needs only Python and pip.
 
-    python ci/run.py demo | test | oldest | lint | wheel | all
+    python ci/run.py demo | test | slow | oldest | prerelease | lint | wheel [--full] | all
     python ci/run.py bench [quick|full] | sweep SEED | hostile [--wide]
 
 Further arguments go to the job.
@@ -8,9 +8,11 @@ Further arguments go to the job.
 
 import hashlib
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
+import time
 import tomllib
 import venv
 from pathlib import Path
@@ -18,18 +20,11 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 PROJECT = (ROOT / "pyproject.toml").read_bytes()
 _PYTEST_OPTIONS = "-q", "-n", "auto", "--maxprocesses=4", "--dist=loadgroup"
-_FROM_A_WHEEL = """
-import importlib.resources, fastgd
-assert "site-packages" in fastgd.__file__
-assert (importlib.resources.files("fastgd") / "py.typed").is_file()
-model = fastgd.fit([1, 2, 3], [3, 5, 7])
-assert abs(model.theta - [1, 2]).max() < 1e-12
-print(model)
-"""
 
 
-def run(*command, cwd=ROOT):
-    if status := subprocess.run(list(map(str, command)), cwd=cwd, check=False).returncode:
+def run(*command, cwd=ROOT, **variables):
+    options = {"cwd": cwd, "env": os.environ | variables, "check": False}
+    if status := subprocess.run(list(map(str, command)), **options).returncode:
         sys.exit(status)
 
 
@@ -66,7 +61,26 @@ def demo(*arguments):
 
 
 def test(*arguments):
-    run(environment("[all]", "test"), "-m", "pytest", *_PYTEST_OPTIONS, *arguments)
+    run(
+        environment("[all]", "test"), "-m", "pytest", *_PYTEST_OPTIONS, "-m", "not slow", *arguments
+    )
+
+
+def slow(*arguments):
+    test("-m", "slow", *arguments)
+
+
+def prerelease(*arguments):
+    """The tests on Numba's pre-release, which is compiled for through its public interface."""
+    python = python_in(ROOT / ".venv-prerelease")
+    install(
+        python,
+        "--editable",
+        ".[all]",
+        *tomllib.loads(PROJECT.decode())["dependency-groups"]["test"],
+    )
+    install(python, "--pre", "--upgrade", "numba")
+    run(python, "-m", "pytest", *_PYTEST_OPTIONS, "-m", "not slow", *arguments)
 
 
 def oldest(*arguments):
@@ -79,7 +93,7 @@ def oldest(*arguments):
     pins = [name.replace(">=", "==") for group in groups for name in group if "pytest>" not in name]
     python = python_in(ROOT / ".venv-oldest")
     install(python, *pins)
-    run(python, "-m", "pytest", *_PYTEST_OPTIONS, *arguments)
+    run(python, "-m", "pytest", *_PYTEST_OPTIONS, "-m", "not slow", *arguments)
 
 
 def lint():
@@ -88,25 +102,31 @@ def lint():
         run(python, "-m", *tool)
 
 
-def wheel():
-    """Build a wheel, install it alone outside the checkout, and fit with it."""
-    with tempfile.TemporaryDirectory() as folder:
-        python = python_in(Path(folder) / "venv")
+def wheel(*arguments):
+    """Build a wheel into `dist`, install it outside the checkout, and see that nothing compiles.
+
+    It has the everyday kernels, or with --full every kernel. Those then also fill the checkout's
+    cache, which spares the tests from compiling them again.
+    """
+    full = "--full" in arguments
+    with tempfile.TemporaryDirectory() as name:
+        python, began = python_in((folder := Path(name)) / "venv"), time.monotonic()
+        options = "--quiet", "--disable-pip-version-check", "--no-deps", "--wheel-dir", folder
         run(
-            python,
-            "-m",
-            "pip",
-            "wheel",
-            "--quiet",
-            "--disable-pip-version-check",
-            "--no-deps",
-            "--wheel-dir",
-            folder,
-            ".",
+            python, "-m", "pip", "wheel", *options, ".", FASTGD_BUILD="full" if full else "everyday"
         )
-        install(python, *Path(folder).glob("*.whl"))
-        run(python, "-c", _FROM_A_WHEEL, cwd=folder)
+        (built,) = folder.glob("*.whl")
+        print(f"Built {built.name} in {time.monotonic() - began:.0f} s", flush=True)
+        (ROOT / "dist").mkdir(exist_ok=True)
+        install(python, f"{shutil.copy(built, ROOT / 'dist')}[plot]")
+        (package,) = folder.glob("venv/**/site-packages/fastgd")
+        assert (package / "py.typed").is_file()
+        empty = {"FASTGD_CACHE_DIR": str(folder / "cache"), "MPLBACKEND": "Agg", "PYTHONPATH": ""}
+        for calls in [["everyday"], ["tutorial", ROOT / "docs/tutorial.md"], *[["every"]] * full]:
+            run(python, ROOT / "ci/first_calls.py", *calls, cwd=folder, **empty)
         run(python.with_name("fastgd"), "--version", cwd=folder)
+        cache = os.environ.get("FASTGD_CACHE_DIR") or ROOT / "fastgd/__pycache__"
+        shutil.copytree(package / "machine_code", cache, dirs_exist_ok=True)
 
 
 def bench(*arguments):
@@ -129,12 +149,11 @@ def everything():
     lint()
     wheel()
     bench("quick")
-    test()
+    test("-m", "")
 
 
-JOBS = {job.__name__: job for job in (demo, test, oldest, lint, wheel, bench, sweep, hostile)} | {
-    "all": everything
-}
+_JOBS = demo, test, slow, oldest, prerelease, lint, wheel, bench, sweep, hostile
+JOBS = {job.__name__: job for job in _JOBS} | {"all": everything}
 
 if __name__ == "__main__":
     if len(sys.argv) < 2 or sys.argv[1] not in JOBS:

@@ -36,13 +36,16 @@ def workers(loss="squared", rows=1500, count=400, seed=0):
     return pd.DataFrame({"y": y, "x1": x1, "x2": x2 + 50, "w": w} | columns)
 
 
-def fixest(frame, absorb, loss, vcov, **more):
+def fixest(frame, absorb, loss, vcov, method="MapDemeaner", **more):
     fit = pyfixest.feols if loss == "squared" else pyfixest.fepois
     more |= {} if loss == "squared" else {"iwls_tol": 1e-13}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        formula = f"y ~ x1 + x2 | {' + '.join(absorb)}"
-        return fit(formula, frame, vcov=vcov, fixef_tol=1e-11, **more)
+        formula, exact = (
+            f"y ~ x1 + x2 | {' + '.join(absorb)}",
+            getattr(pyfixest, method)(**{"fixef_tol": 1e-11} if method == "MapDemeaner" else {}),
+        )
+        return fit(formula, frame, vcov=vcov, demeaner=exact, **more)
 
 
 def with_dummies(frame, absorb):
@@ -90,10 +93,12 @@ def test_factors_that_are_too_large_to_factor(graph, loss):
     frame = panel(300_000, graph, loss, shuffled=True)
     model = fg.fit(frame, "y", loss, features=SLOPES, absorb=["worker", "firm", "year"])
     assert model.converged and len(model.effects["firm"]) > 1024
-    residuals = frame.y - model.predict(frame)
-    for name in model.effects:  # the optimum's own equations
-        assert residuals.groupby(frame[name]).mean().abs().max() < 1e-6
-    assert np.abs(residuals @ frame[SLOPES]).max() < 1e-9 * len(frame)
+    means = pd.Series(model.predict(frame))
+    for name in model.effects:  # what a Newton step in each factor would still gain
+        residuals, curvatures = (own.groupby(frame[name]).sum() for own in (frame.y - means, means))
+        curvatures = curvatures if loss == "poisson" else frame[name].value_counts()
+        assert (residuals**2 / curvatures).sum() < 1e-11 * model.cost * len(frame)
+    close(model.coef, fixest(frame, list(model.effects), loss, "iid", "LsmrDemeaner").coef(), 1e-6)
 
 
 def test_levels_at_a_limit_are_infinite():

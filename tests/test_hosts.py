@@ -1,6 +1,8 @@
 """Threads, processes, signals and the compile cache."""
 
+import hashlib
 import os
+import platform
 import shutil
 import signal
 import sys
@@ -89,6 +91,7 @@ def test_ctrl_c_stops_a_long_fit():
     assert output_of(process) == "[2.]"
 
 
+@pytest.mark.slow
 def test_the_cache_survives_rivals_and_truncation(tmp_path):
     rivals = [start_python(PREDICT, FASTGD_CACHE_DIR=str(tmp_path)) for _ in range(3)]
     assert list(map(output_of, rivals)) == ["8.0"] * 3
@@ -99,6 +102,7 @@ def test_the_cache_survives_rivals_and_truncation(tmp_path):
     assert run_python(PREDICT, FASTGD_CACHE_DIR=str(tmp_path)) == "8.0"
 
 
+@pytest.mark.slow
 def test_a_kernel_that_calls_others_loads_them_or_compiles_them_again(tmp_path):
     code = "import fastgd as fg; print(fg.fit([1, 2, 3, 4], [1, 0, 4, 6], 'poisson').cost)"
     expected = run_python(code, FASTGD_CACHE_DIR=str(tmp_path))
@@ -107,6 +111,7 @@ def test_a_kernel_that_calls_others_loads_them_or_compiles_them_again(tmp_path):
     assert run_python(code, FASTGD_CACHE_DIR=str(tmp_path)) == expected
 
 
+@pytest.mark.slow
 def test_an_install_with_nowhere_to_write_and_an_edit_elsewhere(tmp_path):
     package = shutil.copytree(
         ROOT / "fastgd", tmp_path / "fastgd", ignore=shutil.ignore_patterns("__pycache__")
@@ -128,6 +133,7 @@ def test_an_install_with_nowhere_to_write_and_an_edit_elsewhere(tmp_path):
     assert run_python(where, cwd=tmp_path, **places) != before
 
 
+@pytest.mark.slow
 def test_after_compiling_ahead_nothing_compiles_prints_or_changes():
     fg.precompile(["logistic", "squared"], ["float64"], ["rows"])
     code = """
@@ -159,13 +165,55 @@ def test_after_compiling_ahead_nothing_compiles_prints_or_changes():
             {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""},
             "not sparse and not hypotheses and (float64 and C or float32 and F)",
         ),
+        ({"FASTGD_STOCK_NUMBA": "1"}, "not sparse and not hypotheses and float64 and C"),
     ],
-    ids=["bounds checked", "without AVX"],
+    ids=["bounds checked", "without AVX", "stock Numba"],
 )
+@pytest.mark.slow
 def test_the_kernels_when_compiled_otherwise(variables, chosen):
     arguments = ["-qx", "-p", "no:cacheprovider", "tests/test_kernels.py", "-k", chosen]
     code = f"import pytest; raise SystemExit(pytest.main({arguments}))"
     assert "passed" in run_python(code, **variables)
+
+
+@pytest.mark.slow
+def test_an_untested_numba_gets_stock_njit(tmp_path):
+    code = """
+        import sys, numba
+        numba.__version__ = "0.99.0"
+        import fastgd as fg, numpy as np
+        X, y = np.array([[1.0], [2], [3], [4]]), np.array([1.0, 0, 4, 6])
+        model = fg.fit(X, y, "poisson", l1=0.1)
+        assert "fastgd.runtime.internals" not in sys.modules
+        print(round(fg.kernels.for_loss("poisson")(X, y, model.theta)[1][1], 8))
+    """
+    assert run_python(code, NUMBA_CACHE_DIR=str(tmp_path)) == "-0.1"
+
+
+ONE_KERNEL = """
+    import sys, numpy as np
+    from fastgd.kernels.algebra.cholesky import inner
+    sys.stderr = type("Terminal", (), {"isatty": lambda _: True, "write": sys.stdout.write, "flush":
+    int})() print(inner(np.ones(3), np.ones(3)))
+"""
+
+
+def test_an_entry_that_cannot_be_loaded_is_compiled_again_with_one_line(tmp_path):
+    announced = ["fastgd: compiling code for this kind of work ...", "3.0"]
+    assert run_python(ONE_KERNEL, FASTGD_CACHE_DIR=str(tmp_path)).splitlines() == announced
+    assert run_python(ONE_KERNEL, FASTGD_CACHE_DIR=str(tmp_path)) == "3.0"
+    (entry,) = tmp_path.glob("*/*")
+    entry.write_bytes(hashlib.sha256(b"no pickle").digest() + b"no pickle")
+    assert run_python(ONE_KERNEL, FASTGD_CACHE_DIR=str(tmp_path)).splitlines() == announced
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="levels are those of x86")
+def test_code_is_keyed_on_the_level_and_never_on_the_model():
+    where = "from fastgd.runtime.cache import folders; print(folders()[0].name)"
+    assert run_python(where, NUMBA_CPU_NAME="skylake") == run_python(where)
+    assert run_python(where, NUMBA_CPU_FEATURES="+sse2,+avx").endswith("x86-64")
+    process = start_python(where, NUMBA_ENABLE_AVX="0", FASTGD_CPU_LEVEL="x86-64-v3")
+    assert "but this CPU runs x86-64" in process.communicate()[1]
 
 
 def test_bounds_checking_reaches_the_vector_loads():

@@ -10,18 +10,35 @@ permissions:
 
 jobs:
   test:
-    runs-on: ubuntu-latest
+    runs-on: ${{ matrix.system }}
     strategy:
+      fail-fast: false
       matrix:
-        python: ["3.11", "3.13"]
+        system: [ubuntu-latest, ubuntu-24.04-arm, macos-latest, windows-latest]
+        python: ["3.15"]
+        include:
+          - system: ubuntu-latest
+            python: "3.14"
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      - run: python ci/run.py lint
       - run: python ci/run.py wheel
       - run: python ci/run.py test
+
+  check:
+    runs-on: ubuntu-latest
+    strategy:
+      fail-fast: false
+      matrix:
+        job: [lint, slow, oldest, prerelease, wheel --full]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version-file: .python-version
+      - run: python ci/run.py ${{ matrix.job }}
 
   gate:
     if: github.event_name == 'pull_request'
@@ -32,7 +49,7 @@ jobs:
           fetch-depth: 0
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.13"
+          python-version-file: .python-version
       - run: ci/gate "$BASE"
         env:
           BASE: ${{ github.event.pull_request.base.sha }}

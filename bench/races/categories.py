@@ -39,7 +39,10 @@ def _fit(make, loss, l1, l2, container, _):
     model = table.model(held)
     assert model.converged
     check = cost_check(table.cost, table.cost(table.fit(held)))
-    return Contest(functools.partial(table.fit, held), tables.table_peers(table, held), check)
+    rivals, forked = tables.table_peers(table, held), container != "Polars"
+    if not forked:  # Polars hangs in a fork, without which peers that never win cannot be cut short
+        rivals = {n: own for n, own in rivals.items() if not n.endswith(("lbfgs", "liblinear"))}
+    return Contest(functools.partial(table.fit, held), rivals, check, forked=forked)
 
 
 def _predict(make, loss, container, _):
@@ -51,7 +54,8 @@ def _predict(make, loss, container, _):
     def peer():
         return glum.predict(tables.as_categoricals(held, table.factors).astype(kinds)[X.columns])
 
-    return Contest(lambda: ours.predict(held), {"glum": peer}, close_to(glum.predict(X), 1e-4))
+    check, forked = close_to(glum.predict(X), 1e-4), container != "Polars"
+    return Contest(lambda: ours.predict(held), {"glum": peer}, check, forked=forked)
 
 
 def _name(table, loss, l1, l2):

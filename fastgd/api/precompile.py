@@ -1,78 +1,98 @@
-"""Compiling ahead of time."""
+"""Compiling ahead of time, on all cores.
 
-import itertools
+Numba compiles under one lock, so the work goes to processes. They take jobs and kernels in turn by
+making a folder for each on a shared board.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
 import warnings
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fastgd.api import blocks, products
-from fastgd.api.fit import fit
-from fastgd.data.tables.schema import choice
-from fastgd.errors import ConvergenceWarning
-from fastgd.losses.loss import NAMED, Huber, Tweedie, as_loss
-from fastgd.solvers.sgd import SGD
+from fastgd.api import rehearsals
+from fastgd.losses.loss import as_loss
+from fastgd.runtime import cache
+from fastgd.runtime.threads import thread_count
 
-LAYOUTS = ("rows", "columns", "sparse")
-#: Between them, fits of these shapes take every method.
-_SHAPES = ((400, 3), (200, 45), (1000, 210), (30, 300), (60, 300))
+#: Each process takes about half a gigabyte, and more of them would mostly wait for each other.
+_MOST_PROCESSES = 8
+#: No kernel takes this many seconds, unless the process that took it has gone.
+_PATIENCE = 120
+_WORKER = "import sys; sys.path[:] = {!r}; from fastgd.api.precompile import work; work({!r}, {!r})"
 
 
-def _laid_out(X: np.ndarray, layout: str) -> Any:
-    if layout == "sparse":
-        from scipy import sparse
+def _jobs(selection: dict[str, Any]) -> list[rehearsals.Job]:
+    kinds = selection.get("dtypes", []), selection.get("layouts", [])
+    return rehearsals.everyday() * selection["everyday"] + rehearsals.every(*kinds)
 
-        return sparse.csr_array(X)
-    return np.asarray(X, order="C" if choice("a layout", layout, LAYOUTS) == "rows" else "F")
+
+def _take(board: Path, name: str) -> bool:
+    try:
+        (board / name).mkdir()
+    except FileExistsError:
+        return False
+    return True
+
+
+def work(board: str, selection: str) -> None:
+    """What each process runs."""
+    own = set[str]()
+
+    def claim(name: str) -> None:
+        if name in own or _take(Path(board), name):
+            return own.add(name)
+        deadline = time.monotonic() + _PATIENCE
+        while not cache.has(name) and time.monotonic() < deadline:
+            time.sleep(0.05)
+
+    cache.claim = claim
+    warnings.simplefilter("ignore")
+    for index, job in enumerate(_jobs(json.loads(selection))):
+        if _take(Path(board), str(index)):
+            job()
+
+
+def compile_on_all_cores(everyday: bool, **kinds: Iterable[str]) -> None:
+    """The everyday kernels, and all those for some `dtypes` and `layouts`."""
+    selection = {"everyday": everyday} | {name: list(own) for name, own in kinds.items()}
+    _jobs(selection)  # refuses unknown kinds
+    cache.refuse_unwritable()
+    with tempfile.TemporaryDirectory() as board:
+        command = [sys.executable, "-c", _WORKER.format(sys.path, board, json.dumps(selection))]
+        # One more than there are cores, since at times one waits for another's kernel.
+        count = min(thread_count() + 1, _MOST_PROCESSES)
+        workers = [subprocess.Popen(command) for _ in range(count)]
+        try:
+            if any([worker.wait() for worker in workers]):
+                raise RuntimeError("a process that compiled kernels failed; see its error above")
+        finally:
+            for worker in workers:
+                worker.kill()
 
 
 def precompile(
     losses: Iterable[Any] | None = None,
-    dtypes: Iterable[Any] = ("float64", "float32"),
-    layouts: Iterable[str] = LAYOUTS,
+    dtypes: Iterable[Any] = rehearsals.DTYPES,
+    layouts: Iterable[str] = rehearsals.LAYOUTS,
 ) -> None:
     """Fill the disk cache, as when building an image, so that later processes do not compile.
 
     Args:
-        losses: As in `fit`. By default all the built-in ones.
+        losses: As in `fit`. The built-in ones are always compiled.
         dtypes: Those of X. Any but float32 is read as float64.
-        layouts: "rows" (C order), "columns" (Fortran order, data frames and files), "sparse".
+        layouts: "rows" (C order), "columns" (Fortran order, numeric frames and files), "sparse",
+            "table" (with categories).
     """
-    for loss in [*NAMED, Tweedie(1.5), Huber(1.0)] if losses is None else map(as_loss, losses):
+    for loss in losses or ():
         as_loss(loss).compiled()
-    for dtype, layout in itertools.product(dtypes, layouts):
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)
-            for shape in _SHAPES:
-                _fit_each_way(np.random.default_rng(0).random(shape).astype(dtype), layout)
-            _use_blocks(np.random.default_rng(0).random((40, 3)).astype(dtype), layout)
-
-
-def _fit_each_way(cells: np.ndarray, layout: str) -> None:
-    X, y = _laid_out(cells, layout), cells[::-1, 0].astype(float)
-    repeated = _laid_out(np.column_stack([cells, cells[:, 0]]), layout)
-    for intercept in (True, False):  # with a shift and without
-        options: dict[str, Any] = {"intercept": intercept, "progress": False}
-        for rows, penalty in itertools.product((X, repeated), ({}, {"l1": 1e-3}, {"l2": 1e-3})):
-            fit(rows, y, **penalty, **options).score(rows, y)
-            fit(rows, y > 0.5, "logistic", **penalty, **options, max_steps=30)
-        fit(repeated, np.column_stack([y, y]), **options)
-        alike = _laid_out(np.column_stack([cells, cells[:, 0] + 1e-6 * cells[::-1, 0]]), layout)
-        fit(alike, y, l1=1e-12, **options)
-        classes = np.arange(len(y)) % 5
-        if layout == "sparse":  # a factor's levels beside a column
-            levels = np.eye(len(y), dtype=cells.dtype)[np.arange(2 * len(y)) % len(y), 1:]
-            beside = np.column_stack([np.append(cells[:, 0], cells[:, 1]), levels])
-            fit(_laid_out(beside, layout), np.tile(1 + y, 2), "gamma", **options, max_steps=3)
-        fit(X, classes, "logistic", l2=1.0, **options).predict_proba(X)
-        fit(X, y, l1=1e-3, solver=SGD(epochs=1), **options)
-
-
-def _use_blocks(cells: np.ndarray, layout: str) -> None:
-    X = _laid_out(cells, layout)
-    blocks.Objective(X, np.zeros(len(cells)))(np.zeros(4))
-    products.matvec(X, cells[0])
-    products.rmatvec(X, cells[:, 0])
-    products.matmul(X, np.ascontiguousarray(cells.T))
-    products.gram(X)
+    names, layouts = {np.dtype(dtype).name for dtype in dtypes}, list(layouts)
+    everything = names >= {*rehearsals.DTYPES} and {*layouts} >= {*rehearsals.LAYOUTS}
+    floats = sorted({name if name == "float32" else "float64" for name in names})
+    compile_on_all_cores(everything, dtypes=floats, layouts=layouts)

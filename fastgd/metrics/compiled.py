@@ -31,11 +31,10 @@ def squares(
 
 
 def _rows(problem: Problem) -> Span:
-    """So few codes are written out, which spares these kernels a storage."""
-    batch = problem.design.head
-    if batch.X.factors is None:
-        return batch.whole()
-    return batch.whole()._replace(X=storage_of(batch.X.dense(slice(None))))
+    """So few codes are written out, and y is widened, which spares these kernels variants."""
+    batch, span = problem.design.head, problem.design.head.whole()
+    X = span.X if batch.X.factors is None else storage_of(batch.X.dense(slice(None)))
+    return span._replace(X=X, y=read_only(span.y.astype(float, copy=False)))
 
 
 def _count(problem: Problem, passes: int) -> None:
@@ -48,7 +47,7 @@ def normal_equations(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     batch, penalty = problem.design.head, problem.penalty
     X, y, weights, _ = _rows(problem)
     plain = batch.X.dense(slice(None)) if y.size * problem.size <= PRECISE_CELLS else None
-    y, terms = read_only(y.astype(float, copy=False)), problem.finishing()[1:]
+    terms = problem.finishing()[1:]
     bounds = None if penalty.smooth else penalty.bounds(1)
     found, costs, passes = squares(X, y, weights, plain, problem.design.shifts, terms, bounds)
     _count(problem, passes)

@@ -8,7 +8,7 @@ import numpy as np
 from fastgd.data.batch import Span
 from fastgd.kernels.passes.row_terms import row_terms
 from fastgd.kernels.products import vector_products
-from fastgd.kernels.storage import NOTHING, Storage, read_only
+from fastgd.kernels.storage import NOTHING, Sparse, Storage, read_only
 from fastgd.losses.loss import Loss
 
 #: At the first score an exponential tail still has a slope, and at the second it has underflowed.
@@ -24,15 +24,21 @@ class Scoring(NamedTuple):
     floor: float = 0.0
 
 
+def _any_shift(X: Storage, shift: Any) -> Any:
+    """Beside the rest of such a pass, subtracting zeros costs dense data nothing. It saves kernels."""
+    return read_only(np.zeros(X.columns)) if shift is None and not isinstance(X, Sparse) else shift
+
+
 def scores(X: Storage, shift: Any, theta: np.ndarray, offset: np.ndarray = NOTHING) -> np.ndarray:
     """(outputs, rows)"""
-    out = np.empty((len(theta), X.rows))
+    out, shift = np.empty((len(theta), X.rows)), _any_shift(X, shift)
     vector_products.scores(X, shift, theta, offset, out.ravel(), False)
     return out
 
 
 def column_sums(X: Storage, shift: Any, factors: np.ndarray, squared: Any = None) -> np.ndarray:
     """factors @ [1 | X - shift]"""
+    shift = _any_shift(X, shift)
     sums = vector_products.column_sums(X, shift, squared, read_only(np.ascontiguousarray(factors)))
     return np.column_stack([factors.sum(axis=1), sums])
 

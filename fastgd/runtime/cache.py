@@ -63,11 +63,28 @@ def folders() -> list[Path]:
     return [root / folder_name(LEVEL) for root in roots if root.is_absolute()]
 
 
+def _places() -> list[Path]:
+    return [SHIPPED / folder_name(LEVEL), *folders()]
+
+
+def has(name: str) -> bool:
+    return any(os.path.exists(folder / name) for folder in _places())
+
+
+def refuse_unwritable() -> None:
+    for folder in folders():
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            if os.access(folder, os.W_OK):
+                return
+    raise OSError("compiled kernels cannot be kept: set FASTGD_CACHE_DIR to a writable folder")
+
+
 def read(name: str) -> Iterator[bytes]:
     """Each copy of an entry that is whole."""
     if claim:
         claim(name)
-    for folder in (SHIPPED / folder_name(LEVEL), *folders()):
+    for folder in _places():
         try:
             content = (folder / name).read_bytes()
         except OSError:

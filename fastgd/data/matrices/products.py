@@ -98,6 +98,11 @@ def upper_gram(
     if isinstance(X, Table):
         return _table_gram(X, shift, columns, (weights, extras, centres, ones))
     X, shift, _ = narrowed(X, shift, columns)
+    # Packing the cells hides a subtraction and a conversion, so neither is worth a kernel of its
+    # own.
+    if shift is None and not isinstance(X, Sparse):
+        shift = read_only(np.zeros(X.columns))
+    extras = extras if extras.dtype == np.float64 else read_only(extras.astype(np.float64))
     size, operands = X.columns + len(extras) + ones, (X, shift, weights, extras, centres, ones)
     # A product of stored cells takes about as long as fifty on the tile.
     if isinstance(X, Sparse) and size * X.rows > 7 * (int(X.starts[-1] - X.starts[0]) + 2 * X.rows):
