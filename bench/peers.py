@@ -115,7 +115,11 @@ def _scikit(data, models, label):
     if spec.loss == "logistic":
         make = partial(
             models.LogisticRegression,
-            C=1 / (strength * total) if strength else 1e12,
+            **(
+                {"C": 1 / (strength * total) if strength else 1e12}
+                if intel
+                else {"alpha": strength * total}
+            ),
             l1_ratio=share,
             max_iter=3000,
         )
@@ -124,7 +128,11 @@ def _scikit(data, models, label):
             if intel
             else [*newton, "lbfgs", "newton-cg", "liblinear", "sag", "saga"]
         )
-        solvers = ([] if intel else ["liblinear", "saga"]) if spec.l1 else solvers
+        solvers = (
+            ([] if intel else ["newton-cd-gram", "newton-cd", "liblinear", "saga"])
+            if spec.l1
+            else solvers
+        )
         return {
             f"{label} {solver}": _ladder(data, partial(make, solver=solver)) for solver in solvers
         }

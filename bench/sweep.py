@@ -71,9 +71,7 @@ def _estimator(data):
     spec, models = data.spec, fg.sklearn
     total, strength = spec.rows if data.weights is None else data.weights.sum(), spec.l1 + spec.l2
     if spec.loss == "logistic":
-        return models.LogisticRegression(
-            C=1 / (strength * total) if strength else np.inf, l1_ratio=spec.l1 / (strength or 1)
-        )
+        return models.LogisticRegression(alpha=strength * total, l1_ratio=spec.l1 / (strength or 1))
     if spec.loss == "squared":
         return (
             models.ElasticNet(strength, l1_ratio=spec.l1 / strength)

@@ -35,6 +35,7 @@ REAL = {
 }
 #: The levels of a synthetic table's factors.
 LEVELS = (2, 3, 5, 8, 12, 20, 40, 80, 150, 300)
+_MOST_WITHOUT_HESSIAN = 1_500_000
 
 
 class Answer(NamedTuple):
@@ -176,20 +177,27 @@ def _scikit(table, held, make, tol):
 
 
 def _scikit_models(table, models):
+    """Solvers without a Hessian take many times glum's time on large tables, and are left out."""
     rows, partial = len(table.frame), functools.partial
+    small = rows * len(table.factors) < _MOST_WITHOUT_HESSIAN
     if table.loss == "squared":
-        lasso = partial(models.Lasso, table.l1, max_iter=100_000)
-        return {"Lasso": lasso} if table.l1 else {"Ridge": partial(models.Ridge, table.l2 * rows)}
+        lasso = {"Lasso": partial(models.Lasso, table.l1)} if small else {}
+        return lasso if table.l1 else {"Ridge": partial(models.Ridge, table.l2 * rows)}
     if table.loss == "logistic":
-        strength = 1 / (rows * (table.l1 + table.l2) or 1e-12)
-        make = partial(models.LogisticRegression, C=strength, l1_ratio=1.0 * bool(table.l1))
-    elif table.l1:
-        return {}
+        strength = rows * (table.l1 + table.l2)
+        make = partial(models.LogisticRegression, alpha=strength, l1_ratio=1.0 * bool(table.l1))
     else:
         power = 1 if table.loss == "poisson" else 2
-        make = partial(models.TweedieRegressor, power=power, alpha=table.l2)
-    solvers = ["liblinear"] if table.l1 else ["newton-cholesky", "lbfgs"]
-    return {solver: partial(make, solver=solver, max_iter=3000) for solver in solvers}
+        make = partial(
+            models.TweedieRegressor,
+            power=power,
+            alpha=table.l1 + table.l2,
+            l1_ratio=1.0 * bool(table.l1),
+        )
+    solvers = ["newton-cholesky", *["lbfgs"] * small]
+    if table.l1:
+        solvers = ["newton-cd-gram", *["liblinear"] * (small and table.loss == "logistic")]
+    return {solver: partial(make, solver=solver) for solver in solvers}
 
 
 def table_peers(table, held):

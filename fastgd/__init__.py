@@ -5,9 +5,14 @@ from typing import Any
 
 from fastgd import kernels, linalg
 from fastgd.api.blocks import Objective, cost, cost_and_gradient, predict
+from fastgd.api.cross_validation import CrossValidation, fit_cv
 from fastgd.api.fit import fit
+from fastgd.api.groups import Groups, fit_groups
+from fastgd.api.incremental import Incremental
+from fastgd.api.loading import load
 from fastgd.api.minimize import Minimum, minimize
-from fastgd.api.model import Model, load
+from fastgd.api.model import Model
+from fastgd.api.paths import Path, fit_path
 from fastgd.api.precompile import precompile
 from fastgd.api.products import gram, matmul, matvec, rmatvec
 from fastgd.api.summary import Summary, summary
@@ -24,19 +29,26 @@ __all__ = [
     "SGD",
     "Chunks",
     "ConvergenceWarning",
+    "CrossValidation",
     "DivergenceError",
     "GradientDescent",
+    "Groups",
     "Huber",
+    "Incremental",
     "Loss",
     "Minimum",
     "Model",
     "Objective",
+    "Path",
     "Step",
     "Summary",
     "Tweedie",
     "cost",
     "cost_and_gradient",
     "fit",
+    "fit_cv",
+    "fit_groups",
+    "fit_path",
     "gram",
     "kernels",
     "linalg",

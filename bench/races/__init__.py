@@ -4,5 +4,5 @@ from bench.races import backends, categories, fits, panels, passes, products, so
 
 
 def all_races(full):
-    for module in (passes, products, fits, categories, panels, sources, backends):
+    for module in (passes, products, fits, panels, sources, backends, categories):
         yield from module.races(full)

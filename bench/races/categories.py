@@ -1,4 +1,7 @@
-"""Fits and predictions of tables with categories, from the frame that the user holds."""
+"""Fits and predictions of tables with categories, from the frame that the user holds.
+
+Polars hangs in a fork, so these peers run in this process. After that, so does their OpenMP.
+"""
 
 import functools
 
@@ -39,10 +42,9 @@ def _fit(make, loss, l1, l2, container, _):
     model = table.model(held)
     assert model.converged
     check = cost_check(table.cost, table.cost(table.fit(held)))
-    rivals, forked = tables.table_peers(table, held), container != "Polars"
-    if not forked:  # Polars hangs in a fork, without which peers that never win cannot be cut short
-        rivals = {n: own for n, own in rivals.items() if not n.endswith(("lbfgs", "liblinear"))}
-    return Contest(functools.partial(table.fit, held), rivals, check, forked=forked)
+    return Contest(
+        functools.partial(table.fit, held), tables.table_peers(table, held), check, forked=False
+    )
 
 
 def _predict(make, loss, container, _):
@@ -54,8 +56,8 @@ def _predict(make, loss, container, _):
     def peer():
         return glum.predict(tables.as_categoricals(held, table.factors).astype(kinds)[X.columns])
 
-    check, forked = close_to(glum.predict(X), 1e-4), container != "Polars"
-    return Contest(lambda: ours.predict(held), {"glum": peer}, check, forked=forked)
+    check = close_to(glum.predict(X), 1e-4)
+    return Contest(lambda: ours.predict(held), {"glum": peer}, check, forked=False)
 
 
 def _name(table, loss, l1, l2):

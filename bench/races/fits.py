@@ -95,7 +95,9 @@ def _text(C, _):
     def peer(tol):
         options = {"l1_ratio": 1, "solver": "liblinear", "intercept_scaling": 100, "max_iter": 1000}
         return peers.theta_of(
-            models.LogisticRegression(C=C, tol=tol, random_state=0, **options).fit(data.X, data.y)
+            models.LogisticRegression(alpha=1 / C, tol=tol, random_state=0, **options).fit(
+                data.X, data.y
+            )
         )
 
     ladder = [functools.partial(peer, 10.0**-digits) for digits in np.arange(2, 8, 0.5)]

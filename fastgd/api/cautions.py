@@ -8,6 +8,7 @@ from fastgd.api.model import Model
 from fastgd.data.sources.source import Size
 from fastgd.errors import listing
 from fastgd.objective.problem import Problem
+from fastgd.objective.scales import plain_moments
 from fastgd.solvers.driver import Outcome
 
 #: A column takes part in a direction if it moves the scores by this share of the most that any
@@ -43,7 +44,7 @@ def _separating(problem: Problem, ray: np.ndarray) -> list[str | int]:
     """The columns that a direction moves, each factor's levels against their commonest."""
     if problem.loss.is_softmax:
         ray = ray - np.sort(ray, axis=0)[(len(ray) - 1) // 2]
-    schema, sizes = problem.design.schema, np.sqrt(problem.plain_squares())
+    schema, sizes = problem.design.schema, np.sqrt(plain_moments(problem)[1])
     moves = np.abs(ray) * sizes
     least = _LEAST_PART * moves.max()
     moving = (moves[:, 1:] > least).any(axis=0)

@@ -61,3 +61,18 @@ class Table(NamedTuple):
             f'<div class="tex2jax_ignore mathjax_ignore"><p>{title}</p>'
             f"<table><thead>{row(head, 'th')}</thead><tbody>{rows}</tbody></table></div>"
         )
+
+
+class Printed:
+    """A result that prints as a table, which is shortened to about `_MOST_ROWS`."""
+
+    _MOST_ROWS = 20
+
+    def _table(self) -> Table:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return self._table().text(self._MOST_ROWS)
+
+    def _repr_html_(self) -> str:
+        return self._table().html(self._MOST_ROWS)

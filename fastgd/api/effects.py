@@ -16,7 +16,7 @@ def at_their_limits(values: np.ndarray) -> np.ndarray:
     return np.where(np.abs(values) >= INFINITE / 2, np.copysign(np.inf, values), values)
 
 
-class Effects(Mapping[Any, Any]):
+class Effects(display.Printed, Mapping[Any, Any]):
     """Each level's effect: a float, or (outputs,). A level is found however it is spelt."""
 
     def __init__(self, column: str, levels: Levels, values: np.ndarray) -> None:
@@ -38,12 +38,6 @@ class Effects(Mapping[Any, Any]):
         values = self._values.reshape(len(self), -1)
         heads = list(map(str, range(values.shape[1]))) if self._values.ndim > 1 else ["effect"]
         return display.Table(f"Effects of {self._column}", heads, self._levels.names, values)
-
-    def __repr__(self) -> str:
-        return self._table().text(20)
-
-    def _repr_html_(self) -> str:
-        return self._table().html(20)
 
 
 def separated(

@@ -43,19 +43,24 @@ def check_run(solver: Any, tol: Any, max_steps: Any, callback: Any) -> int:
     return default.MAX_STEPS if solver is None else solver.max_steps
 
 
+def _matched(model: Model, posed: Posed) -> np.ndarray:
+    """A model's theta for these features. Those that it lacks start at 0."""
+    if not (posed.schema and model.feature_names is not None):
+        return model.theta
+    places = {name: at for at, name in enumerate(model.feature_names)}
+    padded = np.concatenate([model.coef, np.zeros((1, *model.coef.shape[1:]))])
+    coef = padded[[places.get(name, -1) for name in posed.schema.feature_names]]
+    return np.concatenate([np.asarray(model.intercept)[None], coef]) if posed.intercept else coef
+
+
 def _start(start: Any, posed: Posed) -> np.ndarray | None:
     if start is None:
         return None
     problem = posed.problem
     if isinstance(start, Model):
-        names = posed.schema.feature_names if posed.schema else None
-        if names and start.feature_names and names != start.feature_names:
-            raise ValueError(
-                f"start was fitted on {listing(start.feature_names)}, not {listing(names)}"
-            )
         if start.classes is not None and not np.array_equal(start.classes, posed.classes):  # type: ignore[arg-type]
             raise ValueError(f"start has other classes: {listing(start.classes.tolist())}")
-        start = start.theta
+        start = _matched(start, posed)
     thetas.refuse_non_finite_theta(start, "start")
     theta = thetas.held(start, problem.shown - 1, posed.intercept, problem.outputs, "start")
     theta = np.pad(theta, [(0, 0), (0, problem.size - problem.shown)])
@@ -159,6 +164,7 @@ def fit(
     *,
     classes: ArrayLike | None = None,
     positive: bool = False,
+    standardize: bool = False,
     **table: Unpack[TableOptions],
 ) -> Model:
     """Fit a linear model: minimise Σ w·loss(y, z) / Σ w + l1·‖coef‖₁ + ½·l2·‖coef‖².
@@ -173,7 +179,8 @@ def fit(
         intercept: Whether to fit one. Never add a column of ones.
         weights, offset: (rows,), a number, or the name of a column.
         solver: None needs no tuning and ends at the optimum. Or `GradientDescent` or `SGD`.
-        start: A theta, (parameters,) or (parameters, outputs), or a `Model`.
+        start: A theta, (parameters,) or (parameters, outputs), or a `Model`, whose features are
+            matched by name.
         tol: The relative gap to the optimal cost at which to stop. By default at most 1e-9.
         max_steps: Stop, with a warning, after this many steps.
         callback: Called with a `Step` after each step. It stops the fit by returning True.
@@ -181,16 +188,21 @@ def fit(
         progress: Force the progress bar on or off.
         classes: The labels of a classifier, if they are not just those in y.
         positive: Keep the coefficients at or above zero.
+        standardize: Penalise the columns as if each had a standard deviation of 1.
         **table: For tables: `features`, `exclude`, `categorical`, `absorb`, `base`, `missing` and
             `unknown`. For CSV: `separator`, `decimal`, `thousands`, `encoding`, `header`,
             `skip_rows` and `na_values`.
     """
     unset = offset is solver is start is tol is max_steps is callback is classes is None
-    plain = intercept is True and record_path is positive is False and not (progress or table)
+    plain = (
+        intercept is True
+        and record_path is positive is standardize is False
+        and not (progress or table)
+    )
     squared = type(loss) is str and loss == "squared" and isinstance(l1, float | int) and not l1
     if unset and plain and squared and (model := direct.least_squares(X, y, weights, l2)):
         return model
-    definition = Definition(loss, l1, l2, intercept, classes, positive)
+    definition = Definition(loss, l1, l2, intercept, classes, positive, standardize)
     run = Run(solver, start, tol, max_steps, callback, record_path, progress)
     fitted = fit_without_warning(Chunk(X, y, weights, offset), definition, run, table)
     for warning in fitted.warnings:

@@ -31,7 +31,7 @@ from fastgd.solvers.driver import Outcome
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Model:
+class Model(display.Printed):
     """What `fit` returns.
 
     Attributes:
@@ -100,7 +100,7 @@ class Model:
             has_intercept=bool(posed.intercept),
             has_offset=problem.design.head.offset is not None,
             penalised=problem.penalty.has_l2 or not problem.penalty.smooth,
-            schema=posed.schema,
+            schema=posed.schema and dataclasses.replace(posed.schema, keys={}),
             shift=None if shift is None else shift[: problem.shown - 1].copy(),
             centred_intercept=centred,
             absorbed_effects=effects,
@@ -162,10 +162,12 @@ class Model:
         options: Mapping[str, Any],
         stack: contextlib.ExitStack,
         keys: Sequence[str] = (),
-    ) -> Source:
+    ) -> tuple[Source, Schema | None]:
         purpose = Purpose(labels=self.loss.classifies, keys=keys)
-        source = open_data(data, options, stack, self.schema or BY_POSITION, purpose).source
-        return source.transformed(functools.partial(_with_offset, self.loss, self.has_offset))
+        source, schema, *_ = open_data(data, options, stack, self.schema or BY_POSITION, purpose)
+        return source.transformed(
+            functools.partial(_with_offset, self.loss, self.has_offset)
+        ), schema
 
     def _default_predictor(self) -> Predictor:
         if self.classes is None:
@@ -175,7 +177,7 @@ class Model:
     @interruptible
     def _map(self, predictor: Predictor, data: Chunk, options: Mapping[str, Any]) -> np.ndarray:
         with contextlib.ExitStack() as stack:
-            found: np.ndarray = self._open(data, options, stack).map_rows(
+            found: np.ndarray = self._open(data, options, stack)[0].map_rows(
                 predictor, predictor.empty()
             )
             return found
@@ -211,7 +213,7 @@ class Model:
         """As `predict` or `predict_proba`, for files or chunks, a batch of rows at a time."""
         predictor = self._probability_predictor() if probabilities else self._default_predictor()
         with contextlib.ExitStack() as stack:
-            source = self._open(Chunk(X, offset=offset), table, stack)
+            source, _ = self._open(Chunk(X, offset=offset), table, stack)
             if not hasattr(source, "each"):
                 raise TypeError("predict_batches is not for Dask, whose predict is lazy already")
             yield from source.each(predictor)
@@ -237,13 +239,16 @@ class Model:
         if data.y is None and self.schema and self.schema.target:
             target = self.schema.target
             data = data._replace(y=list(target) if target[1:] else target[0])
-        source = with_targets(self._open(data, options, stack, keys), self.loss, self.classes)
+        source, schema = self._open(data, options, stack, keys)
+        source = with_targets(source, self.loss, self.classes)
         outputs = len(predictor.theta)
         source = source.transformed(
             functools.partial(_check, predictor, 1 if self.classes is not None else outputs)
         )
         intercept = self.has_intercept or self.absorbed_effects is not None
-        design = Design(source, source.first(), intercept, predictor.shift, None, self.schema)
+        design = Design(
+            source, source.first(), intercept, predictor.shift, None, self.schema and schema
+        )
         return Problem(design, self.loss, Penalty(design.features), outputs), predictor.theta
 
     def score(
@@ -266,9 +271,14 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON, which `load` reads back exactly."""
-        saving.write(
-            path, {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        )
+        saving.write(path, self._fields())
+
+    def _fields(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    @classmethod
+    def _restore(cls, content: dict[str, Any], loss: Loss | None) -> Model:
+        return cls(**saving.model_fields(content, loss))
 
     def _table(self) -> display.Table:
         values = self.theta.reshape(len(self.theta), -1)
@@ -297,12 +307,6 @@ class Model:
         """The coefficients as text, shortened to about `rows` lines unless that is None."""
         return self._table().text(rows)
 
-    def __repr__(self) -> str:
-        return self.table()
-
-    def _repr_html_(self) -> str:
-        return self._table().html(20)
-
 
 def _with_offset(loss: Loss, needed: bool, batch: Batch) -> Batch:
     if needed and batch.offset is None:
@@ -314,12 +318,3 @@ def _check(predictor: Predictor, targets: int, batch: Any) -> Any:
     if batch.rows and batch.targets != targets:
         raise ValueError(f"y has {batch.targets} columns, but the model has {targets}")
     return predictor.check(batch) if batch.rows else batch
-
-
-def load(path: str | os.PathLike[str], loss: Loss | None = None) -> Model:
-    """Read a model that `Model.save` wrote.
-
-    A file holds no code. So a model with a loss of your own predicts as it is, but needs that
-    `loss` to compute the loss again.
-    """
-    return Model(**saving.read(path, loss))

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from fastgd.api import effects
 from fastgd.api.sampling import sample_rows
 from fastgd.data import targets
 from fastgd.data.batch import Batch
+from fastgd.data.frames.names import Names
 from fastgd.data.open import Opened, open_data
 from fastgd.data.sources.source import Chunk, Source
 from fastgd.data.tables import text
@@ -24,6 +25,7 @@ from fastgd.objective.design import Design
 from fastgd.objective.peeling import Peeled, peel_infinite
 from fastgd.objective.penalty import Penalty
 from fastgd.objective.problem import Point, Problem
+from fastgd.objective.scales import deviations
 
 #: Solvers hold a few dozen copies of theta.
 MOST_PARAMETERS = 50_000_000
@@ -38,6 +40,11 @@ class Definition(NamedTuple):
     intercept: bool = True
     classes: Any = None
     positive: bool = False
+    standardize: bool = False
+
+    @property
+    def is_penalised(self) -> bool:
+        return _is_set(self.l1) or _is_set(self.l2)
 
 
 class Posed(NamedTuple):
@@ -93,7 +100,26 @@ def storing_shifted(shift: np.ndarray | None, batch: Batch) -> Batch:
 
 
 def _is_set(strength: Any) -> bool:
+    strength = list(strength.values()) if isinstance(strength, Mapping) else strength
     return bool(strength if isinstance(strength, float | int) else np.count_nonzero(strength))
+
+
+def _by_feature(strength: Any, name: str, schema: Schema | None) -> Any:
+    """A mapping names columns, terms or single features. Those that it does not name get 0."""
+    if not isinstance(strength, Mapping):
+        return strength
+    if schema is None:
+        raise TypeError(f"{name} names columns, but X is not a data frame or a file")
+    places, values = schema.places_of_terms, np.zeros(len(schema.feature_names))
+    for column, value in strength.items():
+        values[places[Names(places).find(column, f"{name}'s column")]] = value
+    return values
+
+
+def penalty_of(definition: Definition, schema: Schema | None, features: int) -> Penalty:
+    absorbed = sum(own.columns for own in schema.absorbed.values()) if schema else 0
+    l1, l2 = _by_feature(definition.l1, "l1", schema), _by_feature(definition.l2, "l2", schema)
+    return Penalty(features, l1, l2, definition.positive, absorbed)
 
 
 def _stated_classes(classes: Any) -> np.ndarray:
@@ -113,30 +139,30 @@ def _found_classes(labels: set[Any], opened: Opened, fitting: bool) -> np.ndarra
     return targets.classes_of(labels, opened.source.size.rows)
 
 
-def pose(
+def _pose(
     data: Chunk,
     definition: Definition,
     options: Mapping[str, Any],
     stack: contextlib.ExitStack,
-    fitting: bool = False,
-    mini_batches: bool = False,
-    watch: Callable[[Source], None] | None = None,
+    fitting: bool,
+    mini_batches: bool,
+    watch: Callable[[Source], None] | None,
+    keys: Sequence[str],
+    known: Schema | None,
 ) -> Posed:
-    """Check the data, and find the classes. For `fitting`, also take a sample and a shift."""
-    loss, (_, l1, l2, intercept, stated, positive) = as_loss(definition.loss), definition
+    loss, (_, _, _, intercept, stated, positive, _) = as_loss(definition.loss), definition
     check_flag(intercept, "intercept")
     check_flag(positive, "positive")
     if stated is not None and not loss.classifies:
         raise ValueError(f'classes= is for loss="logistic", not for {loss!r}')
-    penalised = _is_set(l1) or _is_set(l2)
-    purpose = Purpose(intercept, penalised, loss.classifies, fitting=fitting)
-    source, schema, *_ = opened = open_data(data, options, stack, None, purpose)
+    purpose = Purpose(intercept, definition.is_penalised, loss.classifies, keys, fitting)
+    source, schema, *_ = opened = open_data(data, options, stack, known, purpose)
     absorbed = sum(own.columns for own in schema.absorbed.values()) if schema else 0
     if watch:
         watch(source)
     head = source.first()
     _refuse_missing_targets(head)
-    penalty, size = Penalty(head.X.shape[1], l1, l2, positive, absorbed), 1 + head.X.shape[1]
+    penalty, size = penalty_of(definition, schema, head.X.shape[1]), 1 + head.X.shape[1]
     if size == 1 and not intercept:
         raise ValueError("there is nothing to fit: X has no features, and intercept=False")
 
@@ -181,3 +207,23 @@ def pose(
     problem = Problem(design, loss, penalty, outputs)
     design, peeled = peel_infinite(problem) if absorbed else (design, None)
     return Posed(problem.on(design) if absorbed else problem, classes, intercept, peeled)
+
+
+def pose(
+    data: Chunk,
+    definition: Definition,
+    options: Mapping[str, Any],
+    stack: contextlib.ExitStack,
+    fitting: bool = False,
+    mini_batches: bool = False,
+    watch: Callable[[Source], None] | None = None,
+    keys: Sequence[str] = (),
+    known: Schema | None = None,
+) -> Posed:
+    """Check the data, and find the classes. For `fitting`, also take a sample and a shift."""
+    check_flag(definition.standardize, "standardize")
+    posed = _pose(data, definition, options, stack, fitting, mini_batches, watch, keys, known)
+    problem, penalty = posed.problem, posed.problem.penalty
+    if not (definition.standardize and (penalty.has_l1 or penalty.has_l2)):
+        return posed
+    return posed._replace(problem=problem.with_penalty(penalty.standardised(deviations(problem))))

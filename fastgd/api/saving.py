@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,16 @@ from fastgd.data.tables.schema import Schema, choice
 from fastgd.losses.loss import NAMED, WITH_PARAMETER, Loss
 
 FORMAT, VERSION = "fastgd model", 2
-_STATUSES = ("converged", "steps", "callback", "max_steps", "separation", "stalled")
+_STATUSES = (
+    "converged",
+    "steps",
+    "callback",
+    "max_steps",
+    "separation",
+    "stalled",
+    "singular",
+    "too_small",
+)
 _PLAIN_FIELDS = {
     "status": str,
     "passes": int,
@@ -41,8 +51,8 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"a label of type {type(value).__name__} cannot be saved: use numbers or text")
 
 
-def write(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:
-    content = {"format": FORMAT, "version": VERSION, **fields}
+def write(path: str | os.PathLike[str], fields: dict[str, Any], kind: str = "model") -> None:
+    content = {"format": FORMAT, "version": VERSION, "kind": kind, **fields}
     lines = (
         f" {json.dumps(name)}: {json.dumps(value, default=_plain)}"
         for name, value in content.items()
@@ -52,13 +62,13 @@ def write(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:
         stream.write(text)
 
 
-def _typed(value: Any, kind: Any, name: str) -> Any:
+def typed(value: Any, kind: Any, name: str) -> Any:
     if not isinstance(value, kind):
         raise TypeError(f"{name} is {value!r:.40}")
     return value
 
 
-def _floats(content: dict[str, Any], name: str, shape: Any, optional: bool = False) -> Any:
+def numbers(content: dict[str, Any], name: str, shape: Any, optional: bool = False) -> Any:
     """An array of finite numbers. A size of None in `shape` may be anything above zero."""
     if optional and content[name] is None:
         return None
@@ -73,11 +83,11 @@ def _floats(content: dict[str, Any], name: str, shape: Any, optional: bool = Fal
 
 
 def _texts(values: Any, name: str) -> tuple[str, ...]:
-    return tuple(_typed(value, str, name) for value in _typed(values, list, name))
+    return tuple(typed(value, str, name) for value in typed(values, list, name))
 
 
-def _levels(saved: dict[str, Any]) -> Levels:
-    flags = (_typed(saved[name], bool, name) for name in ("has_base", "are_numbers"))
+def levels_from(saved: dict[str, Any]) -> Levels:
+    flags = (typed(saved[name], bool, name) for name in ("has_base", "are_numbers"))
     return Levels(compact_names(_texts(saved["names"], "a level")), *flags)
 
 
@@ -86,7 +96,7 @@ def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
 
     One-hot columns could have a shift, which codes cannot.
     """
-    content = content | {"gap": None, "absorbed_effects": None}
+    content = content | {"kind": "model", "gap": None, "absorbed_effects": None}
     if (schema := content["schema"]) is None:
         return content
     levels = [
@@ -106,40 +116,40 @@ def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
     return content | {"schema": schema | {"levels": levels, "absorbed": []}}
 
 
-def _schema(saved: dict[str, Any]) -> Schema:
+def schema_from(saved: dict[str, Any]) -> Schema:
     return Schema(
         numeric=_texts(saved["numeric"], "a column"),
-        levels={_typed(name, str, "a column"): _levels(own) for name, own in saved["levels"]},
+        levels={typed(name, str, "a column"): levels_from(own) for name, own in saved["levels"]},
         target=_texts(saved["target"], "the target"),
-        weights=_typed(saved["weights"], str | None, "weights"),
-        offset=_typed(saved["offset"], str | None, "offset"),
+        weights=typed(saved["weights"], str | None, "weights"),
+        offset=typed(saved["offset"], str | None, "offset"),
         missing=choice("missing", saved["missing"], ("error", "drop")),
         unknown=choice("unknown", saved["unknown"], ("error", "zero")),
-        absorbed={_typed(name, str, "a column"): _levels(own) for name, own in saved["absorbed"]},
+        absorbed={
+            typed(name, str, "a column"): levels_from(own) for name, own in saved["absorbed"]
+        },
     )
 
 
-def _loss(saved: dict[str, Any], classes: np.ndarray | None, own: Loss | None) -> Loss:
-    name = _typed(saved["name"], str, "the loss")
+def loss_from(saved: dict[str, Any], classes: np.ndarray | None, own: Loss | None) -> Loss:
+    name = typed(saved["name"], str, "the loss")
     if saved["own"]:
         return own or Loss.without_formula(name, saved["link"], saved["parameter"])
     loss = WITH_PARAMETER[name](saved["parameter"]) if name in WITH_PARAMETER else NAMED[name]
     return loss if classes is None else loss.for_classes(len(classes))
 
 
-def _fields(content: dict[str, Any], own_loss: Loss | None) -> dict[str, Any]:
-    fields = {name: _typed(content[name], kind, name) for name, kind in _PLAIN_FIELDS.items()}
+def model_fields(content: dict[str, Any], own_loss: Loss | None) -> dict[str, Any]:
+    fields = {name: typed(content[name], kind, name) for name, kind in _PLAIN_FIELDS.items()}
     choice("status", fields["status"], _STATUSES)
-    centred = _floats(content, "centred_intercept", (None,))
-    theta = _floats(content, "theta", (None,) if len(centred) == 1 else (None, len(centred)))
-    features, history = len(theta) - fields["has_intercept"], _floats(content, "history", (None,))
+    centred = numbers(content, "centred_intercept", (None,))
+    theta = numbers(content, "theta", (None,) if len(centred) == 1 else (None, len(centred)))
+    features, history = len(theta) - fields["has_intercept"], numbers(content, "history", (None,))
     classes = (
-        None
-        if content["classes"] is None
-        else np.array(_typed(content["classes"], list, "classes"))
+        None if content["classes"] is None else np.array(typed(content["classes"], list, "classes"))
     )
-    schema = None if content["schema"] is None else _schema(content["schema"])
-    loss = _loss(content["loss"], classes, own_loss)
+    schema = None if content["schema"] is None else schema_from(content["schema"])
+    loss = loss_from(content["loss"], classes, own_loss)
     if loss.classifies != (classes is not None) or (
         classes is not None and classes.shape != (max(2, len(centred)),)
     ):
@@ -150,22 +160,24 @@ def _fields(content: dict[str, Any], own_loss: Loss | None) -> dict[str, Any]:
     return fields | {
         "loss": loss,
         "theta": theta,
-        "cost": float(_floats(content, "cost", ())),
-        "gap": None if content["gap"] is None else float(_floats(content, "gap", ())),
+        "cost": float(numbers(content, "cost", ())),
+        "gap": None if content["gap"] is None else float(numbers(content, "gap", ())),
         "history": history,
-        "path": _floats(content, "path", (len(history), *theta.shape), optional=True),
+        "path": numbers(content, "path", (len(history), *theta.shape), optional=True),
         "classes": classes,
         "schema": schema,
-        "shift": _floats(content, "shift", (features,), optional=True),
+        "shift": numbers(content, "shift", (features,), optional=True),
         "centred_intercept": centred,
-        "absorbed_effects": _floats(
+        "absorbed_effects": numbers(
             content, "absorbed_effects", (absorbed, len(centred)), not absorbed
         ),
     }
 
 
-def read(path: str | os.PathLike[str], own_loss: Loss | None) -> dict[str, Any]:
-    """The fields of the `Model` in a file."""
+def read[Result](
+    path: str | os.PathLike[str], builders: Mapping[str, Callable[[dict[str, Any]], Result]]
+) -> Result:
+    """What the builder for the file's kind makes of its content."""
     name = repr(os.fspath(path))
     try:
         content = json.loads(Path(path).read_bytes())
@@ -181,7 +193,8 @@ def read(path: str | os.PathLike[str], own_loss: Loss | None) -> dict[str, Any]:
         )
     try:
         choice("version", version, (1, VERSION))  # type: ignore[arg-type]
-        return _fields(_from_version_1(content) if version == 1 else content, own_loss)
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        content = _from_version_1(content) if version == 1 else content
+        return builders[choice("kind", content["kind"], list(builders))](content)
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
         fault = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise ValueError(f"the saved model {name} is damaged: {fault}") from None

@@ -1,16 +1,13 @@
 """How well a model fits some data."""
 
-import dataclasses
 import functools
 
 import numpy as np
 
 from fastgd.api.prediction import Predictor, class_indices
-from fastgd.data.batch import Batch, Effort, Span, as_matrix
+from fastgd.data.batch import Batch, Effort, Span
 from fastgd.data.sources.source import add_sums
 from fastgd.losses.loss import NAMED, Loss
-from fastgd.objective.design import Design
-from fastgd.objective.penalty import Penalty
 from fastgd.objective.problem import Problem
 from fastgd.solvers import default
 
@@ -36,15 +33,9 @@ def _entropy(span: Span) -> np.ndarray:
     return np.asarray((terms * span.weights if span.weights.size else terms).sum(axis=1))  # type: ignore[union-attr]
 
 
-def _without_features(keep_offset: bool, batch: Batch) -> Batch:
-    offset = batch.offset if keep_offset else None
-    return dataclasses.replace(batch, X=as_matrix(np.empty((batch.rows, 0))), offset=offset)
-
-
 def _baseline_costs(problem: Problem, loss: Loss) -> np.ndarray:
     """The costs of the best model that has only an intercept."""
-    source = problem.source.transformed(functools.partial(_without_features, not loss.is_squared))
-    baseline = Problem(Design(source, source.first(), True), loss, Penalty(0), problem.outputs)
+    baseline = problem.without_penalty(loss).without_features(not loss.is_squared)
     best = default.optimum(baseline)
     return np.array([best.cost]) if problem.outputs == 1 else _costs(baseline, best.theta)
 

@@ -11,25 +11,21 @@ from fastgd.api import display
 from fastgd.api import theta as thetas
 from fastgd.api.cautions import absorbed_slopes
 from fastgd.api.covariance import Wanted, estimate
+from fastgd.api.keys import Keys
 from fastgd.api.model import Model
 from fastgd.api.problems import check_flag
 from fastgd.api.types import Data, PerRow, ReadOptions
-from fastgd.data.arrays import as_array
 from fastgd.data.frames.names import loose
-from fastgd.data.recognise import as_frame, refuse_reordered
-from fastgd.data.sources.source import Chunk, Memory
-from fastgd.data.tables.encoding import key_matrix
-from fastgd.data.tables.roles import key_levels
+from fastgd.data.sources.source import Chunk
 from fastgd.data.tables.schema import choice
 from fastgd.errors import interruptible
-from fastgd.objective.problem import Problem
 
 #: Up to this many parameters, the information and its inverse take 128 MB each.
 _MOST_PARAMETERS = 4096
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Summary:
+class Summary(display.Printed):
     """What `summary` returns. Arrays have theta's shape; `intervals` adds an axis of (low, high).
 
     `statistics` is theta over its standard error: t for clustered errors and for the squared loss's
@@ -50,6 +46,8 @@ class Summary:
     #: The name of each column of theta: classes or targets.
     outputs: list[str]
 
+    _MOST_ROWS = 60
+
     def _table(self) -> display.Table:
         figures = (
             self.theta,
@@ -66,12 +64,6 @@ class Summary:
             [name + output for name in self.names for output in outputs],
             np.column_stack([figure.ravel() for figure in figures]),
         )
-
-    def __repr__(self) -> str:
-        return self._table().text(60)
-
-    def _repr_html_(self) -> str:
-        return self._table().html(60)
 
 
 def _refuse_model(model: Model, cov: str | None, clustered: bool) -> str:
@@ -99,37 +91,6 @@ def _refuse_model(model: Model, cov: str | None, clustered: bool) -> str:
     if cov == "hc3" and (model.absorbed_effects is not None or model.loss.is_softmax):
         raise ValueError('cov="hc3" is not for absorbed factors or several classes: use cov="hc1"')
     return choice("cov", cov, ("model", "robust", "hc1", "hc3"))
-
-
-def _with_clusters(problem: Problem, labels: list[Any]) -> Problem:
-    """The problem with its rows in the clusters that arrays of labels give."""
-    if not problem.source.in_memory:
-        raise TypeError("cluster cannot be given apart from streamed rows: name its column")
-    batch, columns = (
-        problem.design.head,
-        {f"cluster {at + 1}": as_array(own, "cluster") for at, own in enumerate(labels)},
-    )
-    if any(own.shape != (batch.rows + batch.dropped,) for own in columns.values()):
-        shapes = " and ".join(str(own.shape) for own in columns.values())
-        raise ValueError(f"cluster has shape {shapes}, but X has {batch.rows + batch.dropped} rows")
-    frame = as_frame(columns)
-    levels = key_levels(Memory(Chunk(frame)), list(columns), False)
-    keys = key_matrix(levels, frame, batch.kept)
-    return problem.on(problem.design.on(dataclasses.replace(batch, keys=keys)))
-
-
-def _ways(cluster: Any) -> list[Any]:
-    """One or two names, or one or two arrays."""
-    if cluster is None:
-        return []
-    if isinstance(cluster, list | tuple):
-        named = 0 < len(cluster) <= 2 and all(isinstance(own, str) for own in cluster)
-        ways = list(cluster) if named or (len(cluster) and np.ndim(cluster[0])) else [cluster]
-    else:
-        ways = list(as_array(cluster, "cluster").T) if np.ndim(cluster) == 2 else [cluster]
-    if len(ways) > 2:
-        raise ValueError(f"errors can be clustered in one or two ways, not {len(ways)}")
-    return ways
 
 
 @interruptible
@@ -161,22 +122,19 @@ def summary(
 
     if not isinstance(model, Model):
         raise TypeError(f"model must be a Model from fit, not {type(model).__name__}")
-    ways = _ways(cluster)
-    cov = _refuse_model(model, cov, bool(ways))
+    if (keys := Keys(cluster, "cluster", X)).count > 2:
+        raise ValueError(f"errors can be clustered in one or two ways, not {keys.count}")
+    cov = _refuse_model(model, cov, bool(keys.count))
     check_flag(counts, "counts")
     if not 0 < level < 1:
         raise ValueError(f"level must be between 0 and 1, not {level}")
     if weights is None and model.schema:
         weights = model.schema.weights
-    keys = list(dict.fromkeys(own for own in ways if isinstance(own, str)))
     absorbed = model.schema.absorbed if model.schema else {}
-    wanted = Wanted(cov, counts, [loose(name) in map(loose, keys) for name in absorbed])
+    wanted = Wanted(cov, counts, [loose(name) in map(loose, keys.names) for name in absorbed])
     with contextlib.ExitStack() as stack, np.errstate(all="ignore"):
-        problem, theta = model.problem_on(Chunk(X, y, weights, offset), table, stack, keys)
-        if ways and not keys:
-            for own in ways:
-                refuse_reordered(X, cluster=own)
-            problem = _with_clusters(problem, ways)
+        problem, theta = model.problem_on(Chunk(X, y, weights, offset), table, stack, keys.names)
+        problem, _ = keys.attach(problem)
         covariance, dispersions, freedom, undetermined = estimate(problem, theta, model, wanted)
         variances = np.maximum(covariance.diagonal(), 0.0).reshape(len(theta), -1)
         errors = np.sqrt(thetas.public(variances, model.has_intercept))
@@ -185,7 +143,7 @@ def summary(
         warnings.warn(warning, stacklevel=3)
     single = problem.outputs == 1 or model.loss.is_softmax
     dispersion = float(dispersions.mean()) if single else dispersions
-    degrees = freedom if ways or (model.loss.is_squared and cov != "robust") else np.inf
+    degrees = freedom if keys.count or (model.loss.is_squared and cov != "robust") else np.inf
     reach = special.stdtrit(degrees, 0.5 + level / 2) * errors
     p_values = 2 * special.stdtr(degrees, -np.abs(statistics))
     intervals = np.stack([model.theta - reach, model.theta + reach], axis=-1)

@@ -24,6 +24,8 @@ type Data = MatrixLike | Records | Chunks | Path | Sequence[Path]
 #: A value for each row, one for all, or the name or place of a column.
 type PerRow = ArrayLike | Shaped | None
 type LossLike = Literal["squared", "logistic", "binomial", "poisson", "gamma"] | Loss
+#: A number, one for each feature, or a mapping from columns or terms to numbers.
+type Strength = ArrayLike | Mapping[str, float]
 type Columns = str | int | Sequence[str | int]
 
 

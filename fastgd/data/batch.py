@@ -140,6 +140,11 @@ class Batch:
         taken.keys = self.keys and self.keys.subset(rows)
         return taken
 
+    def weighted(self, factors: np.ndarray) -> Batch:
+        """With each row's weight multiplied by its factor."""
+        weights = factors.astype(float) if self.weights is None else factors * self.weights
+        return dataclasses.replace(self, weights=weights, weight=_total_weight(weights))
+
     def refuse_non_finite(self) -> None:
         self.X.refuse_non_finite()
         for name, values in (("y", self.y), ("offset", self.offset)):

@@ -17,7 +17,14 @@ from fastgd.data.sources.chunks import Chunks, chunk_stream
 from fastgd.data.sources.cluster import Cluster
 from fastgd.data.sources.source import Chunk, Memory, Source, framed
 from fastgd.data.tables.encoding import table_batch
-from fastgd.data.tables.roles import Purpose, apply_schema, choose_columns, infer_schema, key_levels
+from fastgd.data.tables.roles import (
+    Purpose,
+    apply_schema,
+    choose_columns,
+    infer_schema,
+    key_levels,
+    levels_in,
+)
 from fastgd.data.tables.schema import Schema
 from fastgd.errors import import_extra, suggestion
 
@@ -154,8 +161,8 @@ def _open_table(
         numeric = tuple(name for name in names.ordinary if name not in roles.columns)
         known = dataclasses.replace(known, numeric=numeric)
     schema = apply_schema(known or roles, roles, options)
-    chosen = choose_columns(names, roles, {"features": []} if known else options)
     keys = names.find_all(purpose.keys, "grouping column")
+    chosen = choose_columns(names, roles, {"features": []} if known else options, keys)
     used = names.find_all(dict.fromkeys([*schema.columns, *chosen.features, *keys]), "feature")
     read: Callable[[list[str]], Source]
     if isinstance(origin, Frame):
@@ -172,10 +179,14 @@ def _open_table(
         read = lambda columns: _streamed(origin.read(columns), rest, "name its column")  # noqa: E731
     if not known:
         schema = infer_schema(prototype, read, schema, chosen, purpose, untyped)
+    if purpose.growing:
+        schema = dataclasses.replace(
+            schema, levels=levels_in(read(schema.columns), schema, purpose.labels, untyped)
+        )
     if keys:
         found = {n: dataclasses.replace(own, has_base=False) for n, own in schema.factors.items()}
         if others := [name for name in keys if name not in found]:
-            found |= key_levels(read(others), others, untyped)
+            found |= key_levels(read(others), prototype, others, untyped)
         schema = dataclasses.replace(schema, keys={name: found[name] for name in keys})
     source = read(schema.columns).transformed(
         functools.partial(table_batch, schema, purpose.labels)

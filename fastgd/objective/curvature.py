@@ -25,7 +25,7 @@ class Scoring(NamedTuple):
 
 
 def _any_shift(X: Storage, shift: Any) -> Any:
-    """Beside the rest of such a pass, subtracting zeros costs dense data nothing. It saves kernels."""
+    """In such a pass, subtracting zeros costs dense data nothing, and it saves kernels."""
     return read_only(np.zeros(X.columns)) if shift is None and not isinstance(X, Sparse) else shift
 
 

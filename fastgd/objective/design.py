@@ -3,10 +3,11 @@
 import dataclasses
 import functools
 import itertools
+from collections.abc import Callable
 
 import numpy as np
 
-from fastgd.data.batch import Batch
+from fastgd.data.batch import Batch, as_matrix
 from fastgd.data.sources.source import Memory, Source
 from fastgd.data.tables.schema import Schema
 from fastgd.kernels.storage import read_only
@@ -84,6 +85,31 @@ class Design:
     def on(self, batch: Batch) -> Design:
         """The same columns, with other rows."""
         return dataclasses.replace(self, source=Memory(batch), head=batch, sample=None)
+
+    def shifted(self, shift: np.ndarray) -> Design:
+        return dataclasses.replace(self, shift=read_only(shift) if shift.any() else None)
+
+    def with_ones(self) -> Design:
+        return dataclasses.replace(self, intercept=True)
+
+    def of_columns(self, columns: np.ndarray) -> Design:
+        """A copy of some columns of data in memory."""
+        batch = dataclasses.replace(self.head, X=as_matrix(self.head.X.take_columns(columns)))
+        shift = None if self.shift is None else read_only(self.shift[columns])
+        return Design(Memory(batch), batch, self.intercept, shift)
+
+    def reading(self, source: Source) -> Design:
+        return dataclasses.replace(
+            self, source=source, head=source.first() if source.in_memory else self.head
+        )
+
+    def transformed(self, function: Callable[[Batch], Batch]) -> Design:
+        """For a function that leaves the columns and the weights as they are."""
+        return self.reading(self.source.transformed(function))
+
+    def reweighted(self, function: Callable[[Batch], Batch]) -> Design:
+        """With the weights that `function` gives each batch, and no sample."""
+        return dataclasses.replace(self.reading(self.source.reweighted(function)), sample=None)
 
     def sampled(self, count: int) -> Design:
         """With a sample of about `count` rows, if they are under half of all and have weight."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastgd.data.batch import Effort
 from fastgd.data.matrices.products import gram_effort
 from fastgd.kernels.passes.centres import SMALLEST
 from fastgd.kernels.products.gram import mirrored
@@ -15,6 +16,7 @@ from fastgd.objective import passes
 from fastgd.objective.centring import medians, range_error
 from fastgd.objective.design import Design
 from fastgd.objective.problem import Point, Problem
+from fastgd.objective.vectors import tall_product
 
 #: A sum of squares below this has terms that have underflowed.
 _UNDERFLOWED = 1e-10 * SMALLEST**2
@@ -28,6 +30,15 @@ def target_centres(design: Design) -> np.ndarray:
     if batch.offset is not None:
         y -= batch.offset[rows, None]
     return medians(y, "y", centred=design.intercept)
+
+
+def gram_pass(design: Design, centres: np.ndarray, dtype: Any = np.float64) -> tuple[Any, Effort]:
+    """The task whose sums over spans give `GramSums.from_uppers`, and its effort."""
+    size = 1 + design.features
+    task = functools.partial(passes.least_squares_sums, design.shift, read_only(centres), dtype)
+    groups = passes.target_groups(size, len(centres))
+    effort = gram_effort(size + groups[0].stop, len(groups), 0, design.head.X)
+    return task, effort._replace(any_order=design.factors is None)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,18 +57,31 @@ class GramSums:
     @classmethod
     def of(cls, design: Design, centres: np.ndarray, dtype: Any = np.float64) -> GramSums:
         """One pass. Without an intercept, A's first column is zero."""
-        size, outputs = 1 + design.features, len(centres)
-        task = functools.partial(passes.least_squares_sums, design.shift, read_only(centres), dtype)
-        groups = passes.target_groups(size, outputs)
-        effort = gram_effort(size + groups[0].stop, len(groups), 0, design.head.X)
-        effort = effort._replace(any_order=design.factors is None)
+        uppers = design.source.over_spans(*gram_pass(design, centres, dtype))
+        sums = cls.from_uppers(uppers, 1 + design.features, len(centres))
+        sums = dataclasses.replace(sums, weight=design.source.size.weight)
+        return sums if design.intercept else sums.without_ones()
+
+    @classmethod
+    def from_uppers(cls, uppers: Any, size: int, outputs: int) -> GramSums:
         cross, squares = np.empty((outputs, size)), np.empty(outputs)
-        for own, upper in zip(groups, design.source.over_spans(task, effort), strict=True):
+        for own, upper in zip(passes.target_groups(size, outputs), uppers, strict=True):
             sums = mirrored(upper, size + own.stop - own.start, True)
-            if not design.intercept:
-                sums[0] = sums[:, 0] = 0.0
             cross[own], squares[own] = sums[size:, :size], sums.diagonal()[size:]
-        return cls(sums[:size, :size], cross, squares, design.source.size.weight)
+        return cls(sums[:size, :size], cross, squares, float(sums[0, 0]))
+
+    def without_ones(self) -> GramSums:
+        gram, cross = self.gram.copy(), self.cross.copy()
+        gram[0] = gram[:, 0] = cross[:, 0] = 0.0
+        return GramSums(gram, cross, self.squares, self.weight)
+
+    def mean_losses(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """At each of (cases, outputs, size) steps from the centres; and the terms that cancel."""
+        flat = steps.reshape(-1, steps.shape[2])
+        rises = tall_product(self.gram, flat.T, threaded=True).T.reshape(steps.shape)
+        costs = self.squares.sum() + np.einsum("ckj,ckj->c", steps, rises - 2 * self.cross)
+        terms = self.squares.sum() + np.einsum("ckj,ckj,j->c", steps, steps, self.gram.diagonal())
+        return costs / (2 * self.weight), terms / (2 * self.weight)
 
     def __add__(self, other: GramSums) -> GramSums:
         return GramSums(

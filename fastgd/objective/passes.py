@@ -36,6 +36,12 @@ def cost_sums(scoring: Scoring, theta: np.ndarray, sloped: bool, span: Span) -> 
     return fused.cost_sums(*arguments, len(theta) if scoring.loss.is_softmax else LANES, _NO_TERMS)
 
 
+def cost_sums_of_each(scoring: Scoring, thetas: np.ndarray, sloped: bool, span: Span) -> Any:
+    if thetas.shape[1] == 1:  # as hypotheses, which share the register tile
+        return cost_sums(scoring, thetas[:, 0], sloped, span)[:, None]
+    return np.array([cost_sums(scoring, theta, sloped, span) for theta in thetas])
+
+
 def compensated_sums(shift: np.ndarray, theta: np.ndarray, batch: Batch) -> Any:
     def on_range(bounds: tuple[int, int]) -> Any:
         cells = read_only(batch.X.dense(slice(*bounds)))

@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastgd.data.batch import Batch, Effort, Span, make_batch
+from fastgd.data.batch import Batch, Effort, Span
 from fastgd.data.matrices.products import write_scores
-from fastgd.data.sources.source import Source
 from fastgd.kernels.storage import FIRST_LEVEL, NO_ADDRESSES, NOTHING, Columns, Table, read_only
 from fastgd.losses.links import Link
 from fastgd.objective.curvature import column_sums
@@ -72,10 +71,7 @@ def level_totals(design: Design, link: Link, intercept: float) -> np.ndarray:
 def _without_levels(marks: np.ndarray, batch: Batch) -> Batch:
     marked = np.empty(batch.rows)
     write_scores(dataclasses.replace(batch, offset=None), None, marks, marked)
-    weights = np.multiply(marked == 0, 1.0 if batch.weights is None else batch.weights, out=marked)
-    return dataclasses.replace(
-        batch, weights=weights, weight=make_batch(batch.X, weights=weights).weight
-    )
+    return batch.weighted(marked == 0)
 
 
 def without_levels(design: Design, levels: np.ndarray) -> Design:
@@ -83,9 +79,7 @@ def without_levels(design: Design, levels: np.ndarray) -> Design:
     if not levels.any():
         return design
     marks = np.append(np.zeros(1 + design.features - len(levels)), levels)[None]
-    source: Source = design.source.reweighted(functools.partial(_without_levels, marks))
-    head = source.first() if source.in_memory else design.head
-    return dataclasses.replace(design, source=source, head=head, sample=None)
+    return design.reweighted(functools.partial(_without_levels, marks))
 
 
 def _weights(y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> list[np.ndarray]:

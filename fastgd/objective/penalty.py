@@ -1,5 +1,6 @@
 """The penalty and the bounds on the coefficients."""
 
+import copy
 import math
 from typing import Any
 
@@ -38,6 +39,33 @@ class Penalty:
         self.smooth = not (self.has_l1 or self.positive)
         self.lower.fill(-math.inf)
         self.lower[shown] = 0.0 if positive else -math.inf
+
+    def _with(self, strengths: np.ndarray, lower: np.ndarray) -> Penalty:
+        other = copy.copy(self)
+        other.strengths, (other.l1, other.l2), other.lower = strengths, strengths, lower
+        other.has_l1, other.has_l2 = strengths.any(axis=1).tolist()
+        other.smooth = not (other.has_l1 or other.positive)
+        return other
+
+    def times(self, l1: Any, l2: Any) -> Penalty:
+        """With l1 and l2 multiplied by a number each, or by one for each entry."""
+        return self._with(np.array([self.l1 * l1, self.l2 * l2]), self.lower)
+
+    def standardised(self, deviations: np.ndarray) -> Penalty:
+        """The same penalty on the coefficients of columns that are divided by these."""
+        return self.times(deviations, deviations**2)
+
+    def plus_l2(self, l2: np.ndarray) -> Penalty:
+        return self._with(np.array([self.l1, self.l2 + l2]), self.lower)
+
+    def spread_out(self, places: np.ndarray, size: int) -> Penalty:
+        """With its entries at `places` among `size`. The others are free."""
+        strengths, lower = np.zeros((2, size)), np.full(size, -math.inf)
+        strengths[:, places], lower[places] = self.strengths, self.lower
+        return self._with(strengths, lower)
+
+    def of_entries(self, entries: np.ndarray) -> Penalty:
+        return self._with(self.strengths.take(entries, axis=1), self.lower[entries])
 
     def held(self, pull: np.ndarray) -> np.ndarray:
         """As much of a `pull` on each entry as its kink or bound can hold at zero."""

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgd.data.batch import Effort
+from fastgd.data.batch import Batch, Effort, as_matrix
 from fastgd.data.matrices.products import gram_effort
 from fastgd.data.sources.source import Source
 from fastgd.kernels.passes import compensated, fused
 from fastgd.kernels.passes.fused import COST, GRADIENT
 from fastgd.kernels.products.gram import mirrored
-from fastgd.losses.loss import NAMED, Loss
+from fastgd.losses.loss import Loss
 from fastgd.objective import passes
 from fastgd.objective.centring import range_error
 from fastgd.objective.curvature import Scoring
@@ -49,6 +49,11 @@ def assemble(blocks: np.ndarray, pairs: list[tuple[int, int]]) -> np.ndarray:
     for (a, b), block in zip(pairs, blocks, strict=True):
         whole[a, :, b] = whole[b, :, a] = block
     return whole
+
+
+def _without_features(keep_offset: bool, batch: Batch) -> Batch:
+    offset = batch.offset if keep_offset else None
+    return dataclasses.replace(batch, X=as_matrix(np.empty((batch.rows, 0))), offset=offset)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -104,12 +109,20 @@ class Problem:
         sample = self.design.sample
         return self.on(self.design.on(sample)) if sample else self
 
+    def with_penalty(self, penalty: Penalty) -> Problem:
+        return dataclasses.replace(self, penalty=penalty)
+
     def with_floor(self, floor: float) -> Problem:
         return self if floor == self.floor else dataclasses.replace(self, floor=floor)
 
     def without_penalty(self, loss: Loss | None = None) -> Problem:
         """The mean of this or another loss on the same rows."""
         return dataclasses.replace(self, loss=loss or self.loss, penalty=Penalty(self.size - 1))
+
+    def without_features(self, keep_offset: bool = True) -> Problem:
+        """The same loss, with only an intercept."""
+        source = self.source.transformed(functools.partial(_without_features, keep_offset))
+        return Problem(Design(source, source.first(), True), self.loss, Penalty(0), self.outputs)
 
     def inner(self, given: np.ndarray) -> np.ndarray:
         """The theta for shifted columns that scores as `given` does on the columns as given."""
@@ -154,6 +167,12 @@ class Problem:
     def sums(self, theta: np.ndarray, sloped: bool = True) -> np.ndarray:
         task = functools.partial(passes.cost_sums, self.scoring, theta, sloped)
         return np.asarray(self.source.over_spans(task, self.effort))
+
+    def sums_of_each(self, thetas: np.ndarray, sloped: bool = True) -> np.ndarray:
+        """As `sums`, for (cases, outputs, size) in one pass."""
+        task = functools.partial(passes.cost_sums_of_each, self.scoring, thetas, sloped)
+        effort = Effort(1 + len(thetas) * self.outputs / 8, 24, 8 * thetas.size * sloped)
+        return np.asarray(self.source.over_spans(task, effort))
 
     def evaluate(self, theta: np.ndarray) -> Point:
         """One pass. A result that is not finite is returned as it is."""
@@ -258,8 +277,3 @@ class Problem:
         )
         self.refuse_non_finite(*sums)
         return sums[0] / self.source.size.weight, sums[1] / self.source.size.weight
-
-    def plain_squares(self) -> np.ndarray:
-        """The mean square of the ones and of each shifted column."""
-        plain = self.with_floor(0.0).without_penalty(NAMED["squared"])
-        return np.asarray(plain.moments(np.zeros((1, self.size)), 0.0)[1][0])

@@ -23,9 +23,9 @@ def transposed_product(vectors: np.ndarray, tall: np.ndarray) -> np.ndarray:
     return column_sums(DenseMatrix(tall), vectors.T)
 
 
-def tall_product(tall: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    """tall @ vectors"""
-    if vectors.shape[1] > _FEW_VECTORS or not (vectors.size and tall.size):
+def tall_product(tall: np.ndarray, vectors: np.ndarray, threaded: bool = False) -> np.ndarray:
+    """tall @ vectors. BLAS stays out, however many they are, if `threaded` work is to follow."""
+    if (vectors.shape[1] > _FEW_VECTORS and not threaded) or not (vectors.size and tall.size):
         return np.asarray(tall @ vectors)
     out = np.empty((len(tall), vectors.shape[1]))
     theta = np.zeros((vectors.shape[1], 1 + len(vectors)))

@@ -18,6 +18,7 @@ from fastgd.objective.centring import range_error
 from fastgd.objective.levels import Elimination
 from fastgd.objective.probes import dense_columns
 from fastgd.objective.problem import Point, Problem
+from fastgd.objective.scales import plain_moments
 from fastgd.solvers.descent import Method
 from fastgd.solvers.plan import MOST_CHEAP, MOST_ROOMY, Kind, Stage
 from fastgd.solvers.proof import Judge
@@ -49,7 +50,7 @@ def _refuse_underflow(metric: Metric, point: Point) -> None:
     flat = np.broadcast_to(metric.diagonal <= 0, point.theta.shape)
     slopes = np.abs(point.gradient[flat])
     if ((slopes > 0) & (slopes < SMALLEST)).any() and point.cost > 1e-100:
-        squares = metric.problem.plain_squares()  # or else its rows have only run far out
+        squares = plain_moments(metric.problem)[1]  # or else its rows have only run far out
         if (squares[flat.any(axis=0) & point.gradient.any(axis=0)] < SMALLEST**2).any():
             raise range_error("a column of X")
 

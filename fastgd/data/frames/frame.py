@@ -70,7 +70,11 @@ class Pieces:
                 piece[max(start - first, (start - first) % step) : stop - first : step]
                 for piece, first in pairs
             ]
-        else:  # in rising order
+        elif (rows[1:] < rows[:-1]).any():
+            out, order = np.empty(len(rows), self.dtype), np.argsort(rows)
+            out[order] = self[rows[order]]
+            return out
+        else:
             groups = np.split(rows, np.searchsorted(rows, self.starts[1:-1]))
             triples = zip(self.pieces, groups, self.starts, strict=False)
             parts = [piece[group - first] for piece, group, first in triples]

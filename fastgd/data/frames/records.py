@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 
 from fastgd.data.arrays import as_array
-from fastgd.data.frames.coded import Coded
+from fastgd.data.frames.coded import Coded, whole_numbers
 from fastgd.data.frames.frame import Frame, Kinds, Numbers, kinds_of_objects
 from fastgd.data.frames.names import Names
+
+#: Up to this many rows, Python finds a column's values sooner than NumPy sorts them.
+_FEW_ROWS = 256
 
 
 def coded_objects(cells: Iterable[Any]) -> Coded:
@@ -60,4 +63,8 @@ class Records(Frame):
 
     def _coded(self, place: int) -> Coded:
         column = self._columns[place]
+        if column.dtype.kind in "iuU" and len(column) > _FEW_ROWS:
+            values, codes = np.unique(column, return_inverse=True)
+            whole = whole_numbers(values)
+            return Coded(codes, values.tolist() if whole is None else whole)
         return coded_objects(column if column.dtype == np.float32 else column.tolist())

@@ -169,7 +169,8 @@ class DenseMatrix(Matrix):
     def take(self, rows: Selection) -> np.ndarray:
         if isinstance(self._whole, Columns) and not isinstance(rows, slice) and len(rows) > 256:
             return gathered(self.array.T, rows, self.array.dtype)
-        return self.array[rows]
+        quick = self.array.flags.c_contiguous and not isinstance(rows, slice)
+        return self.array.take(rows, axis=0) if quick else self.array[rows]  # type: ignore[arg-type]
 
 
 def dense_matrix(X: Any, name: str = "X") -> DenseMatrix:

@@ -182,6 +182,23 @@ class Levels:
         """How many of the levels have a coefficient."""
         return max(0, len(self.names) - self.has_base)
 
+    @property
+    def listed(self) -> list[Any] | np.ndarray:
+        """The levels as `places` takes them."""
+        if isinstance(self.names, WholeNames):
+            return self.names.numbers
+        return [float(name) for name in self.names] if self._are_floats else list(self.names)
+
+    @property
+    def values(self) -> np.ndarray:
+        """The levels as numbers if they were such, and otherwise as text."""
+        listed = self.listed
+        return (
+            np.array(listed, object if listed[:1] and isinstance(listed[0], str) else None)
+            if isinstance(listed, list)
+            else listed
+        )
+
     def __getstate__(self) -> dict[str, Any]:
         """Without the lookup tables, which are as quick to build as to send to a worker."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}

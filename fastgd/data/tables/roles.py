@@ -39,12 +39,16 @@ class Purpose(NamedTuple):
     keys: Sequence[str] = ()
     #: Whether there is a fit, without which no factor can be absorbed.
     fitting: bool = False
+    #: Whether a known schema's factors get the levels that these rows have.
+    growing: bool = False
 
 
-def choose_columns(names: Names, roles: Schema, options: Mapping[str, Any]) -> Choice:
+def choose_columns(
+    names: Names, roles: Schema, options: Mapping[str, Any], keys: Sequence[str]
+) -> Choice:
     taken = roles.columns
     if options.get("features") is None:
-        excluded = {*taken, *names.find_all(options.get("exclude"), "excluded column")}
+        excluded = {*taken, *keys, *names.find_all(options.get("exclude"), "excluded column")}
         features = [name for name in names.ordinary if name not in excluded]
     elif options.get("exclude") is not None:
         raise ValueError("give features= or exclude=, not both")
@@ -57,7 +61,7 @@ def choose_columns(names: Names, roles: Schema, options: Mapping[str, Any]) -> C
     if both := [name for name in taken if name in features]:
         raise ValueError(f"{both[0]!r} is the target, weights or offset, so it cannot be a feature")
     stated = names.find_all(options.get("categorical"), "categorical column")
-    if unused := [name for name in stated if name not in (*features, *roles.target)]:
+    if unused := [name for name in stated if name not in (*features, *keys, *roles.target)]:
         raise ValueError(f"the categorical column {unused[0]!r} is not among the features")
     if not isinstance(base := options.get("base") or {}, Mapping):
         raise TypeError(f"base must map each column to its base level, not {base!r}")
@@ -98,11 +102,23 @@ def _merge_tallies(total: dict[str, Tally], other: dict[str, Tally]) -> dict[str
     return total
 
 
-def key_levels(source: Source, columns: list[str], untyped: bool) -> dict[str, Levels]:
+def levels_in(source: Source, schema: Schema, labels: bool, untyped: bool) -> dict[str, Levels]:
+    """Those of the schema's categorical columns, in the rows that count."""
+    tallies = source.reduce(functools.partial(_tallies_in, schema, labels), _merge_tallies)
+    return {
+        name: tally.levels(schema.levels[name].are_numbers, untyped)
+        for name, tally in tallies.items()
+    }
+
+
+def key_levels(
+    source: Source, prototype: Frame, columns: list[str], untyped: bool
+) -> dict[str, Levels]:
     """The groups in columns that are no features."""
-    schema = Schema((), dict.fromkeys(columns, Levels(())))
-    tallies = source.reduce(functools.partial(_tallies_in, schema, False), _merge_tallies)
-    return {name: tally.levels(False, untyped) for name, tally in tallies.items()}
+    blank = {
+        name: Levels((), are_numbers=prototype.kinds(name) == {Kind.NUMBER}) for name in columns
+    }
+    return levels_in(source, Schema((), blank), False, untyped)
 
 
 def _type_fault(name: str, kinds: Kinds, stated: bool) -> Exception | None:
@@ -131,7 +147,7 @@ def _refuse_all(faults: list[Exception]) -> None:
         raise faults[0]
 
 
-def _with_bases(levels: dict[str, Levels], bases: dict[str, Any], purpose: Purpose) -> Any:
+def with_bases(levels: dict[str, Levels], bases: dict[str, Any], purpose: Purpose) -> Any:
     """Each column's levels add up to a column of ones, which a model can hold only once."""
     if others := [name for name in bases if name not in levels]:
         raise ValueError(f"base names {others[0]!r}, which is not a categorical feature")
@@ -198,5 +214,5 @@ def infer_schema(
         schema,
         numeric=numeric,
         absorbed=absorbed,
-        levels=_with_bases(levels, chosen.bases, purpose),
+        levels=with_bases(levels, chosen.bases, purpose),
     )

@@ -39,6 +39,15 @@ class Schema:
         return [*self.numeric, *one_hot]
 
     @property
+    def places_of_terms(self) -> dict[str, slice]:
+        """Where each feature, and each column's features, are among all."""
+        places = {name: slice(at, at + 1) for at, name in enumerate(self.feature_names)}
+        at = len(self.numeric)
+        for column, levels in self.levels.items():
+            places[column], at = slice(at, at + levels.columns), at + levels.columns
+        return places
+
+    @property
     def columns(self) -> list[str]:
         """Every column that has to be read."""
         named = [*self.numeric, *self.factors, *self.keys, *self.target, self.weights, self.offset]

@@ -1,0 +1,1 @@
+"""Fits at many strengths of one penalty. `tracer.py` chooses the way."""
