@@ -8,7 +8,9 @@ from fastgd.api.blocks import Objective, cost, cost_and_gradient, predict
 from fastgd.api.cross_validation import CrossValidation, fit_cv
 from fastgd.api.fit import fit
 from fastgd.api.groups import Groups, fit_groups
+from fastgd.api.ica import Sources, ica
 from fastgd.api.incremental import Incremental
+from fastgd.api.kmeans import Clusters, kmeans
 from fastgd.api.loading import load
 from fastgd.api.minimize import Minimum, minimize
 from fastgd.api.model import Model
@@ -18,7 +20,7 @@ from fastgd.api.products import gram, matmul, matvec, rmatvec
 from fastgd.api.summary import Summary, summary
 from fastgd.data.sources.chunks import Chunks
 from fastgd.errors import ConvergenceWarning, DivergenceError
-from fastgd.losses.loss import Huber, Loss, Tweedie
+from fastgd.losses.loss import Huber, Loss, NegativeBinomial, Quantile, Tweedie
 from fastgd.runtime.threads import threads
 from fastgd.solvers.driver import Step
 from fastgd.solvers.sgd import SGD
@@ -28,6 +30,7 @@ __version__ = "0.2.0"
 __all__ = [
     "SGD",
     "Chunks",
+    "Clusters",
     "ConvergenceWarning",
     "CrossValidation",
     "DivergenceError",
@@ -38,8 +41,11 @@ __all__ = [
     "Loss",
     "Minimum",
     "Model",
+    "NegativeBinomial",
     "Objective",
     "Path",
+    "Quantile",
+    "Sources",
     "Step",
     "Summary",
     "Tweedie",
@@ -50,7 +56,9 @@ __all__ = [
     "fit_groups",
     "fit_path",
     "gram",
+    "ica",
     "kernels",
+    "kmeans",
     "linalg",
     "load",
     "matmul",

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import linear_model
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, ShuffleSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
@@ -21,8 +21,12 @@ NEWTON = TIGHT | {"solver": "newton-cholesky"}
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", fastgd.sklearn.__all__)
 def test_check_estimator(name):
-    results = check_estimator(getattr(fastgd.sklearn, name)())
-    assert {result["status"] for result in results} - {"skipped"} == {"passed"}
+    options = {"cv": 3} if "CV" in name else {"n_clusters": 2} if name == "KMeans" else {}
+    results = check_estimator(getattr(fastgd.sklearn, name)(**options), on_fail=None)
+    failed = {own["check_name"]: own["exception"] for own in results if own["status"] == "failed"}
+    # As in scikit-learn, random starts differ between weighted rows and repeated ones.
+    excused = "sample_weight_equivalence" if name == "KMeans" else "nothing"
+    assert len(results) > 40 and not {n: own for n, own in failed.items() if excused not in n}
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -48,6 +52,7 @@ def test_check_estimator(name):
             TIGHT,
         ),
         ("PoissonRegressor", "poisson", 1, {}, NEWTON),
+        ("PoissonRegressor", "poisson", 1, {"alpha": 0.1, "l1_ratio": 0.5}, TIGHT),
         ("GammaRegressor", "gamma", 1, {"alpha": 0.1}, NEWTON),
         ("TweedieRegressor", "squared", 1, {}, NEWTON),
         ("TweedieRegressor", "tweedie", 1, {"power": 1.5}, NEWTON),
@@ -146,13 +151,13 @@ def both(name, X, y, **parameters):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", fastgd.sklearn.__all__)
+@pytest.mark.parametrize("name", sorted({*fastgd.sklearn.__all__} - {"KMeans"}))
 def test_float32_stays_so_where_it_does_in_scikit_learn(name):
     data = problem("logistic", columns="independent", dtype="float32")
     ours, theirs = (
         getattr(own, name)().fit(data.X, data.y + 1) for own in (fastgd.sklearn, linear_model)
     )
-    method = "predict_proba" if name == "LogisticRegression" else "predict"
+    method = "predict_proba" if name.startswith("Logistic") else "predict"
     assert ours.coef_.dtype == theirs.coef_.dtype
     for X in data.X, data.X.astype(float):
         assert getattr(ours, method)(X).dtype == getattr(theirs, method)(X).dtype
@@ -164,11 +169,9 @@ def test_float32_stays_so_where_it_does_in_scikit_learn(name):
     [
         {"solver": "liblinear", "C": 0.01},
         {"solver": "liblinear", "intercept_scaling": 3, "class_weight": "balanced"},
-        {"multi_class": "ovr", "class_weight": {0: 2}},
-        {"multi_class": "multinomial", "C": 0.01},
-        {"penalty": "l1", "solver": "saga", "C": 0.1},
-        {"penalty": None},
-        {"n_jobs": 1},
+        {"alpha": 10.0, "l1_ratio": 1, "solver": "saga"},
+        {"alpha": 0},
+        {"alpha": 2.0, "C": 3.0},
     ],
     ids=str,
 )
@@ -220,3 +223,47 @@ def test_callbacks_see_each_step():
     data, monitor = problem("logistic"), callback.ScoringMonitor(scoring="neg_log_loss")
     fitted = fastgd.sklearn.LogisticRegression().set_callbacks(monitor).fit(data.X, data.y)
     assert len(monitor.get_logs().data) == 1 + fitted.n_iter_[0]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "cv", [4, ShuffleSplit(3, test_size=0.3, random_state=0)], ids=["folds", "splits"]
+)
+@pytest.mark.parametrize(
+    ("name", "loss", "outputs", "parameters", "attributes"),
+    [
+        ("LassoCV", "squared", 1, {"alphas": 12} | TIGHT, "alphas_ mse_path_"),
+        (
+            "ElasticNetCV",
+            "squared",
+            1,
+            {"l1_ratio": [0.2, 0.9], "alphas": 6} | TIGHT,
+            "alphas_ mse_path_ l1_ratio_",
+        ),
+        ("RidgeCV", "squared", 1, {"alphas": [300, 1, 20]}, "best_score_"),
+        ("RidgeCV", "squared", 2, {"scoring": "neg_mean_absolute_error"}, "best_score_"),
+        (
+            "LogisticRegressionCV",
+            "logistic",
+            1,
+            {"alphas": 5} | NEWTON,
+            "alphas_ scores_ coefs_paths_",
+        ),
+        (
+            "LogisticRegressionCV",
+            "logistic",
+            3,
+            {"scoring": "neg_log_loss", "alphas": [1.0, 30.0], "refit": False} | NEWTON,
+            "scores_ C_",
+        ),
+    ],
+)
+def test_the_searches_equal_scikit_learn_s(name, loss, outputs, parameters, attributes, cv):
+    data = problem(loss, outputs, columns="independent", weighted=True)
+    ours, theirs = (
+        getattr(own, name)(cv=cv, **parameters).fit(data.X, data.y, sample_weight=data.weights)
+        for own in (fastgd.sklearn, linear_model)
+    )
+    for attribute in "alpha_", "coef_", "intercept_", *attributes.split():
+        assert np.shape(getattr(ours, attribute)) == np.shape(getattr(theirs, attribute))
+        close(getattr(ours, attribute), getattr(theirs, attribute), 1e-4, 1e-6)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from fastgd.api import theta as thetas
 from fastgd.api.prediction import Predictor, squeezed
 from fastgd.api.problems import Definition, check_flag, pose
-from fastgd.api.types import Data, LossLike, PerRow, TableOptions
+from fastgd.api.types import Data, LossLike, PerRow, Strength, TableOptions
 from fastgd.data.open import open_data
 from fastgd.data.sources.source import Chunk
 from fastgd.data.tables.roles import Purpose
@@ -88,8 +88,8 @@ def cost(
     y: PerRow,
     theta: ArrayLike,
     loss: LossLike = "squared",
-    l1: ArrayLike = 0.0,
-    l2: ArrayLike = 0.0,
+    l1: Strength = 0.0,
+    l2: Strength = 0.0,
     intercept: bool = True,
     weights: PerRow = None,
     offset: PerRow = None,
@@ -110,8 +110,8 @@ def cost_and_gradient(
     y: PerRow,
     theta: ArrayLike,
     loss: LossLike = "squared",
-    l1: ArrayLike = 0.0,
-    l2: ArrayLike = 0.0,
+    l1: Strength = 0.0,
+    l2: Strength = 0.0,
     intercept: bool = True,
     weights: PerRow = None,
     offset: PerRow = None,
@@ -139,21 +139,23 @@ class Objective:
         X: Data,
         y: PerRow = None,
         loss: LossLike = "squared",
-        l1: ArrayLike = 0.0,
-        l2: ArrayLike = 0.0,
+        l1: Strength = 0.0,
+        l2: Strength = 0.0,
         intercept: bool = True,
         weights: PerRow = None,
         offset: PerRow = None,
         classes: ArrayLike | None = None,
         **table: Unpack[TableOptions],
     ) -> None:
-        if np.count_nonzero(l1):
+        if Definition(l1=l1).is_penalised:
             raise ValueError("Objective refuses l1, which is not smooth: use fit")
         self._arguments = (X, y, loss, l1, l2, intercept, weights, offset, classes), table
         stack = contextlib.ExitStack()
         weakref.finalize(self, stack.close)
         definition = Definition(loss, l1, l2, intercept, classes)
-        problem, self.classes, *_ = pose(Chunk(X, y, weights, offset), definition, table, stack)
+        problem, self.classes, intercept, *_ = pose(
+            Chunk(X, y, weights, offset), definition, table, stack
+        )
         self._problem, self.size = problem, problem.outputs * (problem.size - 1 + intercept)
         _measure(problem, np.zeros(problem.shape), sloped=False)
         self._direct = problem.direct()

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgd.api.fit_measures import Measures, constant_terms, measures
 from fastgd.api.model import Model
 from fastgd.api.prediction import Predictor, means
 from fastgd.data.batch import Batch, Effort, Span
@@ -46,6 +47,10 @@ class Estimate(NamedTuple):
     degrees_of_freedom: int
     #: As `Metric.undetermined`.
     undetermined: np.ndarray
+    #: The first output's covariance for the shifted columns, in which predictions keep their
+    #: digits.
+    centred: np.ndarray
+    measures: Measures
 
 
 class _Sums(NamedTuple):
@@ -54,6 +59,8 @@ class _Sums(NamedTuple):
     gradient: np.ndarray
     pearson: np.ndarray
     rows: float
+    losses: np.ndarray
+    constants: np.ndarray
 
 
 def _sums(scoring: Scoring, theta: np.ndarray, pairs: Any, wanted: Wanted, span: Span) -> Any:
@@ -78,7 +85,14 @@ def _sums(scoring: Scoring, theta: np.ndarray, pairs: Any, wanted: Wanted, span:
         if weights.size
         else X.rows
     )
-    return np.array(uppers), column_sums(X, shift, slopes), pearson, rows
+    return (
+        np.array(uppers),
+        column_sums(X, shift, slopes),
+        pearson,
+        rows,
+        observed.values.sum(axis=1),
+        constant_terms(loss, wanted.repeated, 1.0, span),
+    )
 
 
 def _measure(problem: Problem, theta: np.ndarray, wanted: Wanted, pairs: Any) -> _Sums:
@@ -110,8 +124,8 @@ def _absorbing_metric(problem: Problem, theta: np.ndarray, expected: bool) -> El
 
 
 def _functionals(problem: Problem, shares: np.ndarray) -> np.ndarray:
-    """Each coefficient that users see as a function of theta: (coefficients, outputs, size)."""
-    one = np.eye(problem.shown, problem.size)
+    """Each coefficient that users see, and the centred intercept: (coefficients, outputs, size)."""
+    one = np.vstack([np.eye(problem.shown, problem.size), np.eye(1, problem.size)])
     one[0, 1:] = -problem.design.shifts
     one[0, problem.shown :] = shares
     outputs = problem.coupled_outputs
@@ -230,10 +244,21 @@ def estimate(problem: Problem, theta: np.ndarray, model: Model, wanted: Wanted) 
         if problem.loss.is_squared:
             covariance = _side_by_side([own * covariance for own in dispersion])
         elif not known:
-            covariance *= np.repeat(dispersion, problem.shown)[:, None]
+            covariance *= np.repeat(dispersion, 1 + problem.shown)[:, None]
     else:
         covariance = factor * _sandwich(metric, theta, directions, wanted, spread)
+    places = np.arange(len(covariance)).reshape(problem.outputs, -1)
+    centred = covariance[np.ix_(*[[places[0, -1], *places[0, 1:-1]]] * 2)]
+    covariance = covariance[np.ix_(*[places[:, :-1].ravel()] * 2)]
+    free = taken * (problem.outputs - problem.loss.is_softmax) + round(sums.rows - rows)
+    fit = measures(
+        problem,
+        (sums.losses, sums.constants),
+        wanted.repeated,
+        dispersion.mean(),
+        (sums.rows, free),
+    )
     undetermined[0] = undetermined.any()
     unknown = np.tile(undetermined, problem.outputs)
     covariance[unknown] = covariance[:, unknown] = np.nan
-    return Estimate(covariance, dispersion, freedom, undetermined)
+    return Estimate(covariance, dispersion, freedom, undetermined, centred, fit)

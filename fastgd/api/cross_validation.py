@@ -90,7 +90,9 @@ def open_folds(
         problem = problem.on(
             problem.design.transformed(dealer := Dealer(count, seed, posed.classes is not None))
         )
-    classes = 1 if posed.classes is None else len(posed.classes)
+    # A class that is fitted against the rest needs no rows of its own.
+    coupled = posed.classes is not None and problem.loss.link_function.gives_probabilities
+    classes = len(posed.classes) if posed.classes is not None and coupled else 1
     folded = Folded(problem, count, classes, definition.standardize)
     if dealer:
         dealer.close()

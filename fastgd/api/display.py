@@ -71,8 +71,12 @@ class Printed:
     def _table(self) -> Table:
         raise NotImplementedError
 
+    def table(self, rows: int | None = 20) -> str:
+        """As text, shortened to about `rows` lines unless that is None."""
+        return self._table().text(rows)
+
     def __repr__(self) -> str:
-        return self._table().text(self._MOST_ROWS)
+        return self.table(self._MOST_ROWS)
 
     def _repr_html_(self) -> str:
         return self._table().html(self._MOST_ROWS)

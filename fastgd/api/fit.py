@@ -14,14 +14,14 @@ from fastgd.api.cautions import absorbed_slopes, lost_rows, shortfall
 from fastgd.api.model import Model
 from fastgd.api.problems import Definition, Posed, pose
 from fastgd.api.progress import Progress
-from fastgd.api.types import Data, LossLike, PerRow, TableOptions
+from fastgd.api.types import Data, LossLike, PerRow, Strength, TableOptions
 from fastgd.data.sources.source import Chunk
 from fastgd.errors import ConvergenceWarning, interruptible, listing
 from fastgd.metrics.spectrum import design_root
 from fastgd.objective.problem import Point, Problem
 from fastgd.options import check_count, check_positive
 from fastgd.solvers import default
-from fastgd.solvers.driver import Step, Watchers, drive
+from fastgd.solvers.driver import Step, Watchers, drive, run_quietly
 from fastgd.solvers.sgd import SGD
 from fastgd.solvers.textbook import GradientDescent
 
@@ -68,6 +68,18 @@ def _start(start: Any, posed: Posed) -> np.ndarray | None:
         loose = ~problem.penalty.kinked
         theta[:, loose] -= theta[:, loose].mean(axis=0)
     return np.asarray(np.maximum(theta, problem.penalty.lower))
+
+
+def _for_small_steps(problem: Problem) -> Problem:
+    """With its loss's parameter estimated first, since such solvers move only theta."""
+    if problem.loss.is_quantile:
+        raise ValueError(
+            "a quantile's loss has a kink, on which small steps never settle: use solver=None"
+        )
+    if not problem.loss.is_estimated:
+        return problem
+    stop = run_quietly(default.solve(problem, None, None), default.MAX_STEPS).stop
+    return problem.with_loss(stop.loss or problem.loss)
 
 
 class Run(NamedTuple):
@@ -126,7 +138,11 @@ def fit_without_warning(
                 problem, None if start is None else problem.inner(start), run.tol, run.wants_root
             )
         else:
-            steps = run.solver.solve(problem, start, run.tol)
+            posed = posed._replace(problem=(problem := _for_small_steps(problem)))
+            plain = problem.with_loss(problem.loss.fixed_at(problem.loss.parameter))
+            steps = run.solver.solve(
+                plain if problem.loss.is_estimated else problem, start, run.tol
+            )
 
         def public(point: Point) -> np.ndarray:
             return thetas.public(posed.split(point)[0], posed.intercept)
@@ -135,7 +151,11 @@ def fit_without_warning(
         outcome = drive(steps, limit, watchers, errors)
         warning = shortfall(outcome, run.solver is None, problem)
         model, point = Model.of(posed, outcome), outcome.point
-        score = scoring.score(problem.without_penalty(), point.theta, None) if scored else None
+        score = (
+            scoring.score(problem.without_penalty(model.loss), point.theta, None)
+            if scored
+            else None
+        )
         found: list[Warning] = [ConvergenceWarning(warning)] if warning else []
         found = (
             lost_rows(problem.source.size)
@@ -149,8 +169,8 @@ def fit(
     X: Data,
     y: PerRow = None,
     loss: LossLike = "squared",
-    l1: ArrayLike = 0.0,
-    l2: ArrayLike = 0.0,
+    l1: Strength = 0.0,
+    l2: Strength = 0.0,
     intercept: bool = True,
     weights: PerRow = None,
     offset: PerRow = None,
@@ -174,8 +194,10 @@ def fit(
             folder or glob of Parquet, Feather or CSV files,
             `Chunks`, or a Dask array or data frame.
         y: (rows,) or (rows, targets), or for a table the name of a column.
-        loss: "squared", "logistic", "binomial", "poisson", "gamma", `Tweedie`, `Huber` or `Loss`.
-        l1, l2: A number, or (features,). The intercept is never penalised.
+        loss: "squared", "logistic", "binomial", "probit", "cloglog", "squared_hinge", "poisson",
+            "gamma", `NegativeBinomial`, `Tweedie`, `Huber`, `Quantile` or `Loss`.
+        l1, l2: A number, (features,), or a mapping from columns or terms to numbers. The intercept
+            is never penalised.
         intercept: Whether to fit one. Never add a column of ones.
         weights, offset: (rows,), a number, or the name of a column.
         solver: None needs no tuning and ends at the optimum. Or `GradientDescent` or `SGD`.
@@ -189,9 +211,9 @@ def fit(
         classes: The labels of a classifier, if they are not just those in y.
         positive: Keep the coefficients at or above zero.
         standardize: Penalise the columns as if each had a standard deviation of 1.
-        **table: For tables: `features`, `exclude`, `categorical`, `absorb`, `base`, `missing` and
-            `unknown`. For CSV: `separator`, `decimal`, `thousands`, `encoding`, `header`,
-            `skip_rows` and `na_values`.
+        **table: `exposure` and `class_weight`. For tables: `formula`, `min_count`, `features`,
+            `exclude`, `categorical`, `absorb`, `base`, `missing` and `unknown`. For CSV:
+            `separator`, `decimal`, `thousands`, `encoding`, `header`, `skip_rows` and `na_values`.
     """
     unset = offset is solver is start is tol is max_steps is callback is classes is None
     plain = (

@@ -127,6 +127,7 @@ class Groups(display.Printed):
         fits, cost = self._fits, float(self.costs[at])
         return dataclasses.replace(
             self._like,
+            loss=dataclasses.replace(self._like.loss, parameter=fits.parameters[at]),
             theta=self.thetas[at].copy(),
             cost=cost,
             history=np.array([cost]),

@@ -16,7 +16,7 @@ from fastgd.api import theta as thetas
 from fastgd.api.model import Model
 from fastgd.api.problems import Definition, Posed, check_flag, penalty_of, pose, storing_shifted
 from fastgd.api.types import Data, LossLike, PerRow, Strength, TableOptions
-from fastgd.data.open import open_data
+from fastgd.data.open import OWN_TARGET, open_data
 from fastgd.data.sources.source import Chunk
 from fastgd.data.tables.levels import Levels, compact_names, sorted_levels
 from fastgd.data.tables.roles import Purpose, with_bases
@@ -31,7 +31,7 @@ from fastgd.solvers.plan import MOST_ROOMY
 from fastgd.solvers.updates import Past, update
 
 #: The options that say how a table is read, and not what its columns are.
-_CHOICES_OF_COLUMNS = ("features", "exclude", "categorical", "base")
+_CHOICES_OF_COLUMNS = ("features", "exclude", "categorical", "base", "formula", "min_count")
 
 
 class _State(NamedTuple):
@@ -90,6 +90,12 @@ class Incremental:
             raise ValueError(f"forget must be above 0 and at most 1, not {forget}")
         if table.get("absorb") is not None:
             raise TypeError("Incremental cannot absorb factors: name them in categorical= instead")
+        if table.get("class_weight") == "balanced":
+            raise TypeError('class_weight="balanced" needs all rows: give Incremental the weights')
+        if not as_loss(loss).is_plain:
+            raise ValueError(
+                "Incremental is for smooth losses, and needs a negative binomial's alpha"
+            )
         self.forget, self._table, self._state = float(forget), dict[str, Any](table), None
         self._definition = Definition(
             as_loss(loss), l1, l2, intercept, classes, positive, standardize
@@ -106,10 +112,11 @@ class Incremental:
         self, data: Chunk, table: dict[str, Any], stack: contextlib.ExitStack
     ) -> Schema | None:
         """The schema so far, with this batch's new levels."""
-        if not (self._state and (old := self._state.schema) and old.levels):
+        if not (self._state and (old := self._state.schema) and old.levels and not old.min_count):
             return self._state.schema if self._state else None
         purpose = Purpose(penalised=True, labels=self._definition.loss.classifies, growing=True)
-        new = open_data(data, table, stack, old, purpose).schema
+        options = {name: own for name, own in table.items() if name != "class_weight"}
+        new = open_data(data, options, stack, old, purpose).schema
         assert new is not None
         levels = {name: _joined(own, new.levels[name]) for name, own in old.levels.items()}
         return dataclasses.replace(old, levels=levels)
@@ -123,10 +130,11 @@ class Incremental:
         table = {name: own for name, own in table.items() if name != "base"}
         if state is None:
             return pose(data, definition, table, stack)
+        data = data._replace(y=OWN_TARGET) if data.y is None and "formula" in table else data
         table = {name: own for name, own in table.items() if name not in _CHOICES_OF_COLUMNS}
         known, definition = (
             self._grown(data, table, stack),
-            definition._replace(classes=state.model.classes),
+            definition._replace(classes=state.model.classes, intercept=state.model.has_intercept),
         )
         posed = pose(data, definition, table, stack, known=known)
         features, outputs = posed.problem.size - 1, posed.problem.outputs
@@ -151,7 +159,9 @@ class Incremental:
         shift[places[1:]] = state.shift
         return shift[1:], state.past.times(self.forget).spread_out(places, problem.size)
 
-    def _shown(self, schema: Schema | None, size: int) -> tuple[Schema | None, np.ndarray]:
+    def _shown(
+        self, schema: Schema | None, size: int, intercept: bool
+    ) -> tuple[Schema | None, np.ndarray]:
         """The schema with its base levels, and where its parameters are among all."""
         if schema is None:
             return None, np.arange(size)
@@ -161,7 +171,7 @@ class Incremental:
             for n, own in bases.items()
             if n not in schema.levels or schema.levels[n].codes([own])[0] >= 0
         }
-        purpose = Purpose(definition.intercept, definition.is_penalised)
+        purpose = Purpose(intercept, definition.is_penalised)
         shown = dataclasses.replace(schema, levels=with_bases(schema.levels, seen, purpose))
         return shown, _places(shown.feature_names, schema)
 
@@ -196,7 +206,7 @@ class Incremental:
                 raise ValueError(f"Incremental is limited to {MOST_ROOMY:,} parameters")
             (shift, past), (shown, places) = (
                 self._memory(problem),
-                self._shown(design.schema, problem.size),
+                self._shown(design.schema, problem.size, posed.intercept),
             )
             design = design.transformed(functools.partial(storing_shifted, shift))
             penalty = penalty_of(self._definition, shown, len(places) - 1).spread_out(

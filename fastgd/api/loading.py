@@ -6,11 +6,19 @@ from typing import Any
 
 from fastgd.api import saving
 from fastgd.api.groups import Groups
+from fastgd.api.ica import Sources
 from fastgd.api.incremental import Incremental
+from fastgd.api.kmeans import Clusters
 from fastgd.api.model import Model
 from fastgd.losses.loss import Loss
 
-_KINDS: dict[str, Any] = {"model": Model, "groups": Groups, "incremental": Incremental}
+_KINDS: dict[str, Any] = {
+    "model": Model,
+    "groups": Groups,
+    "incremental": Incremental,
+    "clusters": Clusters,
+    "sources": Sources,
+}
 
 
 def load(path: str | os.PathLike[str], loss: Loss | None = None) -> Any:

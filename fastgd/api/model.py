@@ -12,11 +12,13 @@ import numpy as np
 from fastgd.api import display, prediction, saving, scoring
 from fastgd.api import theta as thetas
 from fastgd.api.effects import Effects, at_their_limits
+from fastgd.api.frames import tidy
 from fastgd.api.prediction import Predictor
-from fastgd.api.problems import Posed, with_targets
+from fastgd.api.problems import Posed, refuse_unsuited, with_targets
+from fastgd.api.records import record_scores
 from fastgd.api.types import Data, PerRow, ReadOptions
 from fastgd.data.batch import Batch
-from fastgd.data.open import BY_POSITION, open_data
+from fastgd.data.open import BY_POSITION, OWN_TARGET, open_data
 from fastgd.data.sources.source import Chunk, Source
 from fastgd.data.tables.roles import Purpose
 from fastgd.data.tables.schema import Schema
@@ -68,6 +70,8 @@ class Model(display.Printed):
     centred_intercept: np.ndarray
     #: (levels, outputs), for one absorbed factor after another.
     absorbed_effects: np.ndarray | None = None
+    #: The factor by which each class's rows were weighted.
+    class_weights: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         self.theta.setflags(write=False)  # a change would not reach `centred_intercept`
@@ -86,7 +90,7 @@ class Model(display.Printed):
         centred += shown[:, 0] - given[:, 0]
         peeled = posed.peeled.rows if posed.peeled else 0
         return cls(
-            loss=problem.loss,
+            loss=outcome.stop.loss or problem.loss,
             theta=thetas.public(shown, posed.intercept),
             cost=point.cost,
             history=outcome.history,
@@ -104,6 +108,7 @@ class Model(display.Printed):
             shift=None if shift is None else shift[: problem.shown - 1].copy(),
             centred_intercept=centred,
             absorbed_effects=effects,
+            class_weights=posed.class_weights,
         )
 
     @property
@@ -115,6 +120,15 @@ class Model(display.Printed):
     def intercept(self) -> np.float64 | np.ndarray:
         """A float, or (outputs,). Zero with `intercept=False`."""
         return self.theta[0] if self.has_intercept else np.zeros(self.theta.shape[1:])[()]
+
+    @property
+    def alpha(self) -> float:
+        """A negative binomial's α, as given or estimated."""
+        if self.loss.key != "negative_binomial":
+            raise AttributeError(
+                f"alpha is the negative binomial's, and this loss is {self.loss!r}"
+            )
+        return self.loss.parameter
 
     @property
     def converged(self) -> bool:
@@ -162,8 +176,10 @@ class Model(display.Printed):
         options: Mapping[str, Any],
         stack: contextlib.ExitStack,
         keys: Sequence[str] = (),
+        carried: Sequence[str] = (),
     ) -> tuple[Source, Schema | None]:
-        purpose = Purpose(labels=self.loss.classifies, keys=keys)
+        refuse_unsuited(self.loss, options.get("exposure"))
+        purpose = Purpose(labels=self.loss.classifies, keys=keys, carried=carried)
         source, schema, *_ = open_data(data, options, stack, self.schema or BY_POSITION, purpose)
         return source.transformed(
             functools.partial(_with_offset, self.loss, self.has_offset)
@@ -172,10 +188,21 @@ class Model(display.Printed):
     def _default_predictor(self) -> Predictor:
         if self.classes is None:
             return self._predictor(functools.partial(prediction.means, self.loss.link_function))
-        return self._predictor(functools.partial(prediction.labels, self.classes))
+        return self._predictor(
+            functools.partial(prediction.labels, self.classes, self.loss.link_function)
+        )
+
+    def _map(self, predictor: Predictor, data: Chunk, options: Mapping[str, Any]) -> np.ndarray:
+        if type(data.X) is dict and self.schema and data.offset is None and not options:
+            scores = record_scores(self.schema, data.X, *self._held, self.has_offset)
+            if scores is not None:
+                return predictor.finish(scores)
+        return self._map_rows(predictor, data, options)
 
     @interruptible
-    def _map(self, predictor: Predictor, data: Chunk, options: Mapping[str, Any]) -> np.ndarray:
+    def _map_rows(
+        self, predictor: Predictor, data: Chunk, options: Mapping[str, Any]
+    ) -> np.ndarray:
         with contextlib.ExitStack() as stack:
             found: np.ndarray = self._open(data, options, stack)[0].map_rows(
                 predictor, predictor.empty()
@@ -211,21 +238,28 @@ class Model(display.Printed):
         **table: Unpack[ReadOptions],
     ) -> Generator[np.ndarray]:
         """As `predict` or `predict_proba`, for files or chunks, a batch of rows at a time."""
+        for found, _ in self._batches(Chunk(X, offset=offset), probabilities, (), table):
+            yield found
+
+    def _batches(
+        self, data: Chunk, probabilities: bool, carried: Sequence[str], table: Mapping[str, Any]
+    ) -> Generator[tuple[np.ndarray, dict[str, np.ndarray]]]:
+        """Each batch's predictions, beside its `carried` columns."""
         predictor = self._probability_predictor() if probabilities else self._default_predictor()
         with contextlib.ExitStack() as stack:
-            source, _ = self._open(Chunk(X, offset=offset), table, stack)
+            source, _ = self._open(data, table, stack, (), carried)
             if not hasattr(source, "each"):
                 raise TypeError("predict_batches is not for Dask, whose predict is lazy already")
-            yield from source.each(predictor)
+            yield from source.each(lambda batch: (predictor(batch), batch.carried))
 
     def _probability_predictor(self) -> Predictor:
         if not self.loss.link_function.gives_probabilities or (
             self.classes is None and self.theta.ndim > 1
         ):
             raise ValueError(
-                f"predict_proba is for classifiers, and this model's loss is {self.loss!r}"
+                f"predict_proba is for classifiers with probabilities, and this model's loss is {self.loss!r}"
             )
-        return self._predictor(prediction.probabilities)
+        return self._predictor(functools.partial(prediction.probabilities, self.loss.link_function))
 
     def problem_on(
         self,
@@ -237,13 +271,14 @@ class Model(display.Printed):
         """The model's loss on some data, without its penalty, and the model's theta for that."""
         predictor = self._predictor(prediction.squeezed)
         if data.y is None and self.schema and self.schema.target:
-            target = self.schema.target
-            data = data._replace(y=list(target) if target[1:] else target[0])
+            data = data._replace(y=OWN_TARGET)
         source, schema = self._open(data, options, stack, keys)
         source = with_targets(source, self.loss, self.classes)
         outputs = len(predictor.theta)
         source = source.transformed(
-            functools.partial(_check, predictor, 1 if self.classes is not None else outputs)
+            functools.partial(
+                _check, predictor, 1 if self.loss.is_softmax or self.loss.quantiles else outputs
+            )
         )
         intercept = self.has_intercept or self.absorbed_effects is not None
         design = Design(
@@ -262,12 +297,17 @@ class Model(display.Printed):
     ) -> float:
         """R², accuracy for a classifier, or the share of deviance explained for other links.
 
-        `metric="loss"` gives the mean loss instead. A table's y is by default the fitted column,
+        `metric="loss"` gives the mean loss instead, and "auc" the area under the ROC curve.
+        A table's y is by default the fitted column,
         and its weights the fitted ones if it has them.
         """
         with contextlib.ExitStack() as stack, np.errstate(all="ignore"):
             problem, theta = self.problem_on(Chunk(X, y, weights, offset), table, stack)
             return scoring.score(problem, theta, metric)
+
+    def to_frame(self, backend: Any = "pandas") -> Any:
+        """A row for each term, with exp(coefficient) too for the log and logit links."""
+        return tidy(self, {"coefficient": self.theta}, ["coefficient"], backend)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON, which `load` reads back exactly."""
@@ -296,21 +336,22 @@ class Model(display.Printed):
         named = (
             self.schema and self.schema.target if self.classes is None else self.classes.tolist()
         )
-        return list(map(str, named or range(len(self.centred_intercept)))) * (self.theta.ndim > 1)
+        return list(
+            map(str, self.loss.quantiles or named or range(len(self.centred_intercept)))
+        ) * (self.theta.ndim > 1)
 
     def parameter_names(self) -> list[str]:
         """The name of each row of `theta`."""
         names = self.feature_names or [f"x{j}" for j in range(len(self.coef))]
         return ["(intercept)"] * self.has_intercept + names
 
-    def table(self, rows: int | None = 20) -> str:
-        """The coefficients as text, shortened to about `rows` lines unless that is None."""
-        return self._table().text(rows)
-
 
 def _with_offset(loss: Loss, needed: bool, batch: Batch) -> Batch:
     if needed and batch.offset is None:
-        raise ValueError("the model was fitted with an offset, so it needs offset= (0 gives rates)")
+        raise ValueError(
+            "the model was fitted with an offset, so it needs offset= or exposure= "
+            "(offset=0 gives rates)"
+        )
     return check_offset(loss, batch)
 
 

@@ -18,6 +18,7 @@ from fastgd.api.types import Data, LossLike, PerRow, TableOptions
 from fastgd.data.arrays import as_numbers
 from fastgd.data.sources.source import Chunk
 from fastgd.errors import ConvergenceWarning, interruptible
+from fastgd.losses.loss import as_loss
 from fastgd.options import check_count, check_positive
 from fastgd.solvers.driver import Outcome
 from fastgd.solvers.paths.one_by_one import Solved
@@ -89,6 +90,8 @@ def pose_path(
     """With a penalty of 1, as a `Tracer` takes it."""
     if stated := [name for name in ("l1", "l2") if name in table]:
         raise TypeError(f"a path sets {stated[0]} itself: use strengths= and l1_ratio=")
+    if as_loss(definition.loss).is_quantile:
+        raise ValueError("paths are for smooth losses: for a quantile, call fit at each strength")
     return pose(data, definition._replace(l1=1.0, l2=1.0), table, stack, True, keys=keys)
 
 

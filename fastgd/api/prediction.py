@@ -10,7 +10,7 @@ from fastgd.api.effects import at_their_limits
 from fastgd.api.problems import storing_shifted
 from fastgd.data.batch import Batch, Effort, floats
 from fastgd.kernels.passes.links import chances
-from fastgd.losses.links import Link
+from fastgd.losses.links import LINKS, Link
 from fastgd.objective import curvature
 from fastgd.objective.centring import range_error
 from fastgd.objective.vectors import inner
@@ -40,6 +40,9 @@ class Predictor:
     def empty(self) -> np.ndarray:
         return self.finish(np.empty((0, len(self.theta))))
 
+    def _effort(self) -> Effort:
+        return Effort(len(self.theta), 48 * len(self.theta))
+
     def _span(self, batch: Batch, bounds: tuple[int, int]) -> np.ndarray:
         """Each output's scores are contiguous, which is how NumPy is quick across few outputs."""
         found = curvature.scores(
@@ -53,8 +56,7 @@ class Predictor:
     def complete_rows(self, batch: Batch) -> np.ndarray:
         if not batch.rows:
             return self.empty()
-        batch, outputs = self.check(batch), len(self.theta)
-        ranges = batch.ranges(Effort(outputs, 48 * outputs))
+        ranges = (batch := self.check(batch)).ranges(self._effort())
         if len(ranges) == 1:
             return np.ascontiguousarray(self._span(batch, ranges[0]))
         empty = self.empty()
@@ -77,6 +79,27 @@ class Predictor:
         return every
 
 
+@dataclasses.dataclass(frozen=True)
+class IntervalPredictor(Predictor):
+    """A score's variance is the sum of its squared scores for the rows of `root`, plus `noise`."""
+
+    root: np.ndarray
+    reach: float
+    noise: float
+
+    def empty(self) -> np.ndarray:
+        return np.empty((0, 2))
+
+    def _effort(self) -> Effort:
+        return Effort(len(self.root), 16 * len(self.root))
+
+    def _span(self, batch: Batch, bounds: tuple[int, int]) -> np.ndarray:
+        scores = Predictor(self.theta, self.shift, squeezed)._span(batch, bounds)
+        spread = curvature.scores(batch.X.part(*bounds), self.shift, self.root)
+        reach = self.reach * np.sqrt(np.einsum("ki,ki->i", spread, spread) + self.noise)
+        return self.finish(np.column_stack([scores - reach, scores + reach]))
+
+
 def squeezed(scores: np.ndarray) -> np.ndarray:
     return scores[:, 0] if scores.shape[1] == 1 else scores
 
@@ -89,9 +112,9 @@ def means(link: Link, scores: np.ndarray) -> np.ndarray:
     return link.inverse(squeezed(scores))
 
 
-def class_indices(scores: np.ndarray) -> np.ndarray:
+def class_indices(link: Link, scores: np.ndarray) -> np.ndarray:
     if scores.shape[1] == 1:
-        return (scores[:, 0] > 0).view(np.uint8)
+        return (scores[:, 0] > link.threshold).view(np.uint8)
     if scores.shape[1] > 64:
         return np.asarray(scores.argmax(axis=1))
     # The first class with the top score has the highest of these ranks.
@@ -101,11 +124,14 @@ def class_indices(scores: np.ndarray) -> np.ndarray:
     return np.asarray(scores.shape[1] - ranks.max(axis=1))
 
 
-def labels(classes: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    return classes.take(class_indices(scores))
+def labels(classes: np.ndarray, link: Link, scores: np.ndarray) -> np.ndarray:
+    return classes.take(class_indices(link, scores))
 
 
-def probabilities(scores: np.ndarray) -> np.ndarray:
+def probabilities(link: Link, scores: np.ndarray) -> np.ndarray:
+    if link != LINKS["logit"]:
+        first = link.complement(scores.copy()) if link.complement else link.inverse(-scores)
+        return np.hstack([first, link.inverse(scores)])
     out = np.empty((len(scores), max(2, scores.shape[1])))
     chances(np.ascontiguousarray(scores.T), out)
     return out

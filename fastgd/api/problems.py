@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastgd.api import effects
+from fastgd.api.class_weights import class_factors, with_class_weights
 from fastgd.api.sampling import sample_rows
 from fastgd.data import targets
 from fastgd.data.batch import Batch
-from fastgd.data.frames.names import Names
+from fastgd.data.frames.names import Names, loose
 from fastgd.data.open import Opened, open_data
 from fastgd.data.sources.source import Chunk, Source
+from fastgd.data.sources.stream import compose
 from fastgd.data.tables import text
 from fastgd.data.tables.roles import Purpose
 from fastgd.data.tables.schema import Schema
@@ -43,8 +45,15 @@ class Definition(NamedTuple):
     standardize: bool = False
 
     @property
-    def is_penalised(self) -> bool:
-        return _is_set(self.l1) or _is_set(self.l2)
+    def is_penalised(self) -> bool | frozenset[str]:
+        """As `Purpose.penalised`."""
+        named = [own for own in (self.l1, self.l2) if isinstance(own, Mapping)]
+        if any(_is_set(own) for own in (self.l1, self.l2) if not isinstance(own, Mapping)):
+            return True
+        return (
+            frozenset(loose(str(name)) for own in named for name in own if _is_set(own[name]))
+            or False
+        )
 
 
 class Posed(NamedTuple):
@@ -53,6 +62,7 @@ class Posed(NamedTuple):
     #: Whether the model has an intercept. With absorbed factors the problem always has one.
     intercept: bool
     peeled: Peeled | None = None
+    class_weights: np.ndarray | None = None
 
     def split(self, point: Point) -> tuple[np.ndarray, np.ndarray | None]:
         """The point's theta for the columns as given, and apart from it any absorbed effects."""
@@ -81,7 +91,10 @@ def _ready(loss: Loss, classes: np.ndarray | None, checked: bool, batch: Batch) 
     try:
         if classes is None:
             return targets.check_range(loss, targets.check_offset(loss, batch))
-        return targets.encode_labels(classes, checked, batch)
+        batch = targets.encode_labels(classes, checked, batch)
+        if len(classes) == 2 or loss.is_softmax:
+            return batch
+        return dataclasses.replace(batch, y=batch.labels[:, None] == np.arange(len(classes)))
     except BadRow as fault:
         row = fault.args[1]
         raise fault.moved(0 if batch.kept is None else int(batch.kept[row]) - row) from None
@@ -100,7 +113,6 @@ def storing_shifted(shift: np.ndarray | None, batch: Batch) -> Batch:
 
 
 def _is_set(strength: Any) -> bool:
-    strength = list(strength.values()) if isinstance(strength, Mapping) else strength
     return bool(strength if isinstance(strength, float | int) else np.count_nonzero(strength))
 
 
@@ -120,6 +132,13 @@ def penalty_of(definition: Definition, schema: Schema | None, features: int) -> 
     absorbed = sum(own.columns for own in schema.absorbed.values()) if schema else 0
     l1, l2 = _by_feature(definition.l1, "l1", schema), _by_feature(definition.l2, "l2", schema)
     return Penalty(features, l1, l2, definition.positive, absorbed)
+
+
+def refuse_unsuited(loss: Loss, exposure: Any, class_weight: Any = None) -> None:
+    if exposure is not None and not loss.link_function.has_exposure:
+        raise ValueError(f"exposure= is for losses with the log link, not for {loss!r}")
+    if class_weight is not None and not loss.classifies:
+        raise ValueError(f"class_weight= is for classifiers, not for {loss!r}")
 
 
 def _stated_classes(classes: Any) -> np.ndarray:
@@ -154,9 +173,13 @@ def _pose(
     check_flag(intercept, "intercept")
     check_flag(positive, "positive")
     if stated is not None and not loss.classifies:
-        raise ValueError(f'classes= is for loss="logistic", not for {loss!r}')
+        raise ValueError(f"classes= is for classifiers, not for {loss!r}")
     purpose = Purpose(intercept, definition.is_penalised, loss.classifies, keys, fitting)
+    options, class_weight = dict(options), options.get("class_weight")
+    options.pop("class_weight", None)
+    refuse_unsuited(loss, options.get("exposure"), class_weight)
     source, schema, *_ = opened = open_data(data, options, stack, known, purpose)
+    intercept = intercept and opened.intercept
     absorbed = sum(own.columns for own in schema.absorbed.values()) if schema else 0
     if watch:
         watch(source)
@@ -173,7 +196,9 @@ def _pose(
         wanted = sample_rows(size, head.targets, False, None, penalty.smooth) if streamed else 0
         sample, labels = source.survey(wanted, finding)
         classes = _found_classes(labels, opened, fitting) if finding else classes
-    outputs = head.targets
+    outputs = len(loss.quantiles) or head.targets
+    if loss.quantiles and head.targets > 1:
+        raise ValueError("several quantiles are for one target, but y has several columns")
     if classes is not None:
         loss, outputs = loss.for_classes(len(classes)), len(classes) if len(classes) > 2 else 1
     if outputs * size > MOST_PARAMETERS:
@@ -183,10 +208,13 @@ def _pose(
         )
     ready = functools.partial(_ready, loss, classes, finding and source.in_memory)
     source = source.transformed(ready)
+    if (factors := class_factors(class_weight, classes, source)) is not None:
+        weighted = functools.partial(with_class_weights, factors)
+        source, ready = source.reweighted(weighted), functools.partial(compose, ready, weighted)  # type: ignore[assignment]
     if not fitting:
         head = source.first() if source.in_memory else head
         design = Design(source, head, intercept, schema=schema)
-        return Posed(Problem(design, loss, penalty, outputs), classes, intercept)
+        return Posed(Problem(design, loss, penalty, outputs), classes, intercept, None, factors)
 
     if source.in_memory:
         head = source.first()
@@ -206,7 +234,7 @@ def _pose(
     design = Design(source, head, intercept or bool(absorbed), shift, sample, schema)
     problem = Problem(design, loss, penalty, outputs)
     design, peeled = peel_infinite(problem) if absorbed else (design, None)
-    return Posed(problem.on(design) if absorbed else problem, classes, intercept, peeled)
+    return Posed(problem.on(design) if absorbed else problem, classes, intercept, peeled, factors)
 
 
 def pose(

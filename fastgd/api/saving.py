@@ -1,5 +1,6 @@
 """The file format of a saved model: versioned JSON, whose floats read back exactly."""
 
+import dataclasses
 import json
 import os
 from collections.abc import Callable, Mapping
@@ -9,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from fastgd.api.atomic import replacing
+from fastgd.data.files.options import CSV_OPTIONS
 from fastgd.data.tables.levels import Levels, WholeNames, are_floats, compact_names
-from fastgd.data.tables.schema import Schema, choice
+from fastgd.data.tables.schema import MISSING_CHOICES, UNKNOWN_CHOICES, Schema, choice
+from fastgd.data.terms import nodes
 from fastgd.losses.loss import NAMED, WITH_PARAMETER, Loss
 
 FORMAT, VERSION = "fastgd model", 2
@@ -24,6 +27,9 @@ _STATUSES = (
     "singular",
     "too_small",
 )
+_ADDED_TO_SCHEMA: dict[str, Any] = {"exposure": None, "min_count": 0, "parts": []} | {
+    name: {} for name in ("terms", "spans", "means", "csv")
+}
 _PLAIN_FIELDS = {
     "status": str,
     "passes": int,
@@ -38,10 +44,15 @@ _PLAIN_FIELDS = {
 def _plain(value: Any) -> Any:
     if isinstance(value, Loss):
         own = not value.is_built_in
-        return {"name": value.name, "link": value.link, "parameter": value.parameter, "own": own}
+        names = "name", "link", "parameter", "is_estimated", "quantiles"
+        return {name: getattr(value, name) for name in names} | {"own": own}
     if isinstance(value, Schema):  # levels as pairs, since tools may reorder an object's keys
-        pairs = {name: list(getattr(value, name).items()) for name in ("levels", "absorbed")}
-        return {name: own for name, own in vars(value).items() if name != "keys"} | pairs
+        pairs = {
+            name: list(getattr(value, name).items()) for name in ("levels", "absorbed", "parts")
+        }
+        return {
+            name: own for name, own in vars(value).items() if name not in ("keys", "carried")
+        } | pairs
     if isinstance(value, Levels):
         return value.__getstate__()
     if isinstance(value, WholeNames):
@@ -96,7 +107,13 @@ def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
 
     One-hot columns could have a shift, which codes cannot.
     """
-    content = content | {"kind": "model", "gap": None, "absorbed_effects": None}
+    content = content | {
+        "kind": "model",
+        "gap": None,
+        "absorbed_effects": None,
+        "class_weights": None,
+    }
+    content["loss"] = content["loss"] | {"is_estimated": False, "quantiles": []}
     if (schema := content["schema"]) is None:
         return content
     levels = [
@@ -113,29 +130,40 @@ def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
             content["centred_intercept"], shift[first:] @ coef
         )
         content["shift"] = [*shift[:first], *0 * shift[first:]]
-    return content | {"schema": schema | {"levels": levels, "absorbed": []}}
+    return content | {"schema": schema | {"levels": levels, "absorbed": [], **_ADDED_TO_SCHEMA}}
 
 
 def schema_from(saved: dict[str, Any]) -> Schema:
-    return Schema(
+    schema = Schema(
         numeric=_texts(saved["numeric"], "a column"),
         levels={typed(name, str, "a column"): levels_from(own) for name, own in saved["levels"]},
         target=_texts(saved["target"], "the target"),
         weights=typed(saved["weights"], str | None, "weights"),
         offset=typed(saved["offset"], str | None, "offset"),
-        missing=choice("missing", saved["missing"], ("error", "drop")),
-        unknown=choice("unknown", saved["unknown"], ("error", "zero")),
+        missing=choice("missing", saved["missing"], MISSING_CHOICES),
+        unknown=choice("unknown", saved["unknown"], UNKNOWN_CHOICES),
         absorbed={
             typed(name, str, "a column"): levels_from(own) for name, own in saved["absorbed"]
         },
+        exposure=typed(saved["exposure"], str | None, "exposure"),
+        min_count=typed(saved["min_count"], int, "min_count"),
+        terms={name: nodes.from_json(own) for name, own in saved["terms"].items()},
+        parts={typed(name, str, "a column"): levels_from(own) for name, own in saved["parts"]},
+        spans={name: (int(first), int(last)) for name, (first, last) in saved["spans"].items()},
+        means={name: float(own) for name, own in saved["means"].items()},
+        csv={choice("an option", name, CSV_OPTIONS): own for name, own in saved["csv"].items()},
     )
+    schema.sources_of(schema.terms)  # raises if a term is computed from itself
+    return schema
 
 
 def loss_from(saved: dict[str, Any], classes: np.ndarray | None, own: Loss | None) -> Loss:
     name = typed(saved["name"], str, "the loss")
     if saved["own"]:
         return own or Loss.without_formula(name, saved["link"], saved["parameter"])
-    loss = WITH_PARAMETER[name](saved["parameter"]) if name in WITH_PARAMETER else NAMED[name]
+    parameter = saved["quantiles"] or saved["parameter"]
+    loss = WITH_PARAMETER[name](parameter) if name in WITH_PARAMETER else NAMED[name]
+    loss = dataclasses.replace(loss, is_estimated=True) if saved["is_estimated"] else loss
     return loss if classes is None else loss.for_classes(len(classes))
 
 
@@ -168,6 +196,7 @@ def model_fields(content: dict[str, Any], own_loss: Loss | None) -> dict[str, An
         "schema": schema,
         "shift": numbers(content, "shift", (features,), optional=True),
         "centred_intercept": centred,
+        "class_weights": numbers(content, "class_weights", (None,), optional=True),
         "absorbed_effects": numbers(
             content, "absorbed_effects", (absorbed, len(centred)), not absorbed
         ),
@@ -195,6 +224,6 @@ def read[Result](
         choice("version", version, (1, VERSION))  # type: ignore[arg-type]
         content = _from_version_1(content) if version == 1 else content
         return builders[choice("kind", content["kind"], list(builders))](content)
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         fault = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise ValueError(f"the saved model {name} is damaged: {fault}") from None

@@ -2,17 +2,21 @@
 
 import contextlib
 import dataclasses
+import functools
 import warnings
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 import numpy as np
 
 from fastgd.api import display
 from fastgd.api import theta as thetas
 from fastgd.api.cautions import absorbed_slopes
+from fastgd.api.class_weights import with_class_weights
 from fastgd.api.covariance import Wanted, estimate
+from fastgd.api.frames import tidy
 from fastgd.api.keys import Keys
 from fastgd.api.model import Model
+from fastgd.api.prediction import IntervalPredictor, means
 from fastgd.api.problems import check_flag
 from fastgd.api.types import Data, PerRow, ReadOptions
 from fastgd.data.frames.names import loose
@@ -45,8 +49,56 @@ class Summary(display.Printed):
     degrees_of_freedom: int
     #: The name of each column of theta: classes or targets.
     outputs: list[str]
+    #: (theta.size, theta.size), for theta flattened.
+    covariance: np.ndarray
+    deviance: float | None
+    log_likelihood: float | None
+    aic: float | None
+    bic: float | None
+    _model: Model
+    _centred: np.ndarray
+    #: How many standard errors an interval reaches to each side.
+    _reach: float
 
     _MOST_ROWS = 60
+
+    def to_frame(self, backend: Any = "pandas") -> Any:
+        """A row for each term. For the log and logit links it has ratios too, as `exp_…`."""
+        figures = {
+            "coefficient": self.theta,
+            "std_error": self.standard_errors,
+            "statistic": self.statistics,
+            "p_value": self.p_values,
+            "low": self.intervals[..., 0],
+            "high": self.intervals[..., 1],
+        }
+        return tidy(self._model, figures, ["coefficient", "low", "high"], backend)
+
+    def intervals_at(
+        self,
+        X: Data,
+        kind: Literal["mean", "observation"] = "mean",
+        offset: PerRow = None,
+        **table: Unpack[ReadOptions],
+    ) -> np.ndarray:
+        """(rows, 2): the interval of the mean at each new row, or of an observation of weight 1."""
+        model = self._model
+        if model.absorbed_effects is not None or model.theta.ndim > 1:
+            raise ValueError(
+                "intervals_at is not for absorbed factors, several targets or several classes"
+            )
+        if (
+            choice("kind", kind, ("mean", "observation")) == "observation"
+            and not model.loss.is_squared
+        ):
+            raise ValueError(f'kind="observation" is for the squared loss, not for {model.loss!r}')
+        unit = np.sqrt(np.where(self._centred.diagonal() > 0, self._centred.diagonal(), 1.0))
+        values, vectors = np.linalg.eigh(self._centred / np.outer(unit, unit))
+        root = np.ascontiguousarray((vectors * np.sqrt(values.clip(0))).T * unit)
+        noise = self.dispersion * (kind == "observation")
+        finish = functools.partial(means, model.loss.link_function)
+        predictor = IntervalPredictor(*model._held, finish, root, self._reach, noise)
+        return model._map_rows(predictor, Chunk(X, offset=offset), table)
 
     def _table(self) -> display.Table:
         figures = (
@@ -56,10 +108,12 @@ class Summary(display.Printed):
             *np.moveaxis(self.intervals, -1, 0),
         )
         outputs = [""] if self.theta.ndim == 1 else [f" [{k}]" for k in self.outputs]
+        named = {"deviance": self.deviance, "log-likelihood": self.log_likelihood, "AIC": self.aic}
+        fit = ", ".join(f"{name} {own:.8g}" for name, own in named.items() if own is not None)
         tail = 50 * (1 - self.level)
         return display.Table(
             f"fastgd.Summary: {self.cov} standard errors, {self.degrees_of_freedom:,} degrees of "
-            f"freedom, dispersion {np.mean(self.dispersion):.6g}",
+            f"freedom, dispersion {np.mean(self.dispersion):.6g}" + f"\n{fit}" * bool(fit),
             ["coefficient", "std. error", "p-value", f"{tail:g}%", f"{100 - tail:g}%"],
             [name + output for name in self.names for output in outputs],
             np.column_stack([figure.ravel() for figure in figures]),
@@ -73,6 +127,8 @@ def _refuse_model(model: Model, cov: str | None, clustered: bool) -> str:
             "summary refuses a fit with l1, l2 or positive: its coefficients are biased on "
             "purpose, so intervals and p-values would mislead"
         )
+    if model.loss.is_quantile or model.loss.key == "squared_hinge":
+        raise ValueError(f"summary has no standard errors for the {model.loss!r} loss")
     if model.status == "separation":
         raise ValueError("summary refuses a fit that ended in separation: it has no finite optimum")
     if model.theta.size > _MOST_PARAMETERS:
@@ -85,7 +141,7 @@ def _refuse_model(model: Model, cov: str | None, clustered: bool) -> str:
             raise ValueError(f"give cluster= or cov={cov!r}, not both")
         return "clustered"
     if cov is None:
-        return "model" if model.loss.family.trusted else "robust"
+        return "model" if model.loss.family.trusted and model.class_weights is None else "robust"
     if cov == "model" and model.loss.family.dispersion is None:
         raise ValueError(f'the {model.loss!r} loss is no likelihood, so it needs cov="robust"')
     if cov == "hc3" and (model.absorbed_effects is not None or model.loss.is_softmax):
@@ -135,7 +191,12 @@ def summary(
     with contextlib.ExitStack() as stack, np.errstate(all="ignore"):
         problem, theta = model.problem_on(Chunk(X, y, weights, offset), table, stack, keys.names)
         problem, _ = keys.attach(problem)
-        covariance, dispersions, freedom, undetermined = estimate(problem, theta, model, wanted)
+        if model.class_weights is not None:
+            weighted = functools.partial(with_class_weights, model.class_weights)
+            problem = problem.on(problem.design.reweighted(weighted))
+        covariance, dispersions, freedom, undetermined, centred, fit = estimate(
+            problem, theta, model, wanted
+        )
         variances = np.maximum(covariance.diagonal(), 0.0).reshape(len(theta), -1)
         errors = np.sqrt(thetas.public(variances, model.has_intercept))
         statistics = model.theta / errors
@@ -148,6 +209,9 @@ def summary(
     p_values = 2 * special.stdtr(degrees, -np.abs(statistics))
     intervals = np.stack([model.theta - reach, model.theta + reach], axis=-1)
     names = model.parameter_names()
+    places = thetas.public(
+        np.arange(variances.size).reshape(variances.shape), model.has_intercept
+    ).ravel()
     return Summary(
         names,
         model.theta,
@@ -160,4 +224,9 @@ def summary(
         level,
         freedom,
         model.output_names(),
+        covariance[np.ix_(places, places)],
+        *fit,
+        model,
+        centred,
+        float(special.stdtrit(degrees, 0.5 + level / 2)),
     )

@@ -23,7 +23,12 @@ type MatrixLike = ArrayLike | Shaped
 type Data = MatrixLike | Records | Chunks | Path | Sequence[Path]
 #: A value for each row, one for all, or the name or place of a column.
 type PerRow = ArrayLike | Shaped | None
-type LossLike = Literal["squared", "logistic", "binomial", "poisson", "gamma"] | Loss
+type LossLike = (
+    Literal[
+        "squared", "logistic", "binomial", "probit", "cloglog", "squared_hinge", "poisson", "gamma"
+    ]
+    | Loss
+)
 #: A number, one for each feature, or a mapping from columns or terms to numbers.
 type Strength = ArrayLike | Mapping[str, float]
 type Columns = str | int | Sequence[str | int]
@@ -32,8 +37,9 @@ type Columns = str | int | Sequence[str | int]
 class ReadOptions(TypedDict, total=False):
     """How a table is read for a model that is already fitted."""
 
-    missing: Literal["error", "drop"]
+    missing: Literal["error", "drop", "fill"]
     unknown: Literal["error", "zero"]
+    exposure: PerRow
     separator: str
     decimal: str
     thousands: str
@@ -51,3 +57,6 @@ class TableOptions(ReadOptions, total=False):
     categorical: Columns
     absorb: Columns
     base: Mapping[str, object]
+    formula: str
+    min_count: int
+    class_weight: Literal["balanced"] | Mapping[object, float]

@@ -78,6 +78,8 @@ class Batch:
     blame: Counter[str] = dataclasses.field(default_factory=Counter)
     #: One-hot columns that are no features: the groups that the rows are in.
     keys: Matrix | None = None
+    #: Columns that go along unchanged, for all rows, those that were dropped included.
+    carried: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     _whole: Span | None = dataclasses.field(default=None, init=False, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -90,6 +92,12 @@ class Batch:
     @property
     def targets(self) -> int:
         return 1 if self.y is None or self.y.ndim == 1 else self.y.shape[1]
+
+    @property
+    def labels(self) -> np.ndarray:
+        """A classifier's encoded y as each row's class, also where that has a column for each."""
+        assert self.y is not None
+        return self.y.astype(np.intp) if self.y.ndim == 1 else self.y.argmax(axis=1)
 
     def targets_of(
         self, start: int, stop: int, any_order: bool = False

@@ -17,7 +17,7 @@ from fastgd.runtime.threads import fold, for_each
 
 #: Each class has its own coefficients and its own scratch space in every thread.
 MOST_CLASSES = 10_000
-_LARGEST_LOGARITHM = math.log(np.finfo(float).max)
+LARGEST_LOGARITHM = math.log(np.finfo(float).max)
 
 
 def _is_missing(label: Any) -> bool:
@@ -161,10 +161,10 @@ def check_offset(loss: Loss, batch: Batch) -> Batch:
     if (
         loss.link_function.has_exposure
         and offset is not None
-        and offset.max(initial=0) > _LARGEST_LOGARITHM
+        and offset.max(initial=0) > LARGEST_LOGARITHM
     ):
         refuse_non_finite(offset, "offset")
-        (row,) = first_true(offset > _LARGEST_LOGARITHM)
+        (row,) = first_true(offset > LARGEST_LOGARITHM)
         raise BadRow(
             f"the offset is {offset[row]:g} at {{row}}. It is added to the log of the mean, "
             "so give the logarithm of an exposure, and not the exposure itself",

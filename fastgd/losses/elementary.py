@@ -6,7 +6,9 @@ Each is accurate to about two units in the last place, and keeps IEEE's limits a
 import math
 from typing import Any
 
+import numpy as np
 from numba import types
+from numpy.polynomial import chebyshev
 
 from fastgd.runtime.jit import formula, intrinsic
 
@@ -106,3 +108,37 @@ def log1p_of_fraction(x: float) -> float:
     """log(1 + x) for x from 0 to 1, with full relative accuracy near 0."""
     large = x > 0.4142135623730951
     return _log_near_one(0.5 * x - 0.5 if large else x, 1.0 if large else 0.0)
+
+
+@formula
+def log1p(x: float) -> float:
+    """log(1 + x), with full relative accuracy near 0."""
+    whole = 1.0 + x
+    return log(whole) + ((x - (whole - 1.0)) / whole if abs(x) < 0.5 else 0.0)
+
+
+def _exact_erfcx(x: float) -> float:
+    if x < 1.5:
+        return math.erfc(x) * math.exp(x * x)
+    fraction = x  # Laplace's continued fraction
+    for term in range(200, 0, -1):
+        fraction = x + term / 2 / fraction
+    return 1 / (fraction * math.sqrt(math.pi))
+
+
+def _erfcx_coefficients(degree: int = 23) -> list[float]:
+    """(1 + 2x)·erfcx(x) is smooth in (x − 4)/(x + 4), as Shepherd and Laframboise (1981) show."""
+
+    def values(points: Any) -> Any:
+        return np.array([(1 + 2 * x) * _exact_erfcx(x) for x in 4 * (1 + points) / (1 - points)])
+
+    return list(chebyshev.cheb2poly(chebyshev.chebinterpolate(values, degree)).tolist())
+
+
+_erfcx_series = _polynomial(_erfcx_coefficients())
+
+
+@formula
+def erfcx(x: float) -> float:
+    """exp(x²)·erfc(x), for x of at least 0."""
+    return _erfcx_series((x - 4.0) / (x + 4.0)) / (1.0 + 2.0 * x)

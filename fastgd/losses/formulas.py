@@ -1,12 +1,14 @@
 """The built-in losses. Each maps (y, z, parameter) to the value, slope and curvature in z."""
 
+import math
 from typing import Any
 
-from fastgd.losses.elementary import exp, exp_and_excess, log, log1p_of_fraction
+from fastgd.losses.elementary import erfcx, exp, exp_and_excess, log, log1p, log1p_of_fraction
 from fastgd.losses.workspace import CURVATURE, SCORE, SLOPE, TARGET, VALUE, fields_of, own_field
 from fastgd.runtime.jit import formula
 
 Terms = tuple[float, float, float]
+_ROOT_HALF, _NORMAL_PEAK = math.sqrt(0.5), 1 / math.sqrt(2 * math.pi)
 
 
 def squared(y: float, z: float, _: float) -> Terms:
@@ -29,6 +31,51 @@ def logistic(y: float, z: float, _: float) -> Terms:
     return log1p_of_fraction(odds) + seen * abs(z), slope, unlikely * likely
 
 
+def probit(y: float, z: float, _: float) -> Terms:
+    side, distance = 1.0 if y > 0.5 else -1.0, abs(z)
+    scaled = 0.5 * erfcx(_ROOT_HALF * distance)  # the smaller tail, over exp(-z²/2)
+    bell, wrong = exp(-0.5 * z * z), side * z < 0.0
+    tail = scaled * bell
+    hazard = _NORMAL_PEAK / scaled if wrong else _NORMAL_PEAK * bell / (1.0 - tail)
+    value = 0.5 * z * z - log(scaled) if wrong else log1p_of_fraction(tail / (1.0 - tail))
+    # Far on the wrong side the hazard is all but the distance, so a series takes over.
+    series = 1.0 - (1.0 - 6.0 / (z * z)) / (z * z)
+    curvature = series if wrong and distance > 200.0 else hazard * (hazard + side * z)
+    return value, -side * hazard, curvature
+
+
+def cloglog(y: float, z: float, _: float) -> Terms:
+    rate = exp(z)
+    bounded = rate if rate < 1e3 else 1e3
+    none, excess = exp_and_excess(-bounded)
+    # The chance of an event, as a share of the rate, and what that lacks of 1.
+    lack = excess / bounded if bounded > 1e-100 else 0.5 * bounded
+    share = 1.0 - lack if bounded < 0.3 else (1.0 - none) / bounded
+    value = -z - log(share) if bounded < 0.7 else log1p_of_fraction(none / (1.0 - none))
+    if y > 0.5:
+        return value, -none / share, none / share * (lack / share)
+    return rate, rate, rate
+
+
+def squared_hinge(y: float, z: float, _: float) -> Terms:
+    side = 1.0 if y > 0.5 else -1.0
+    short = 1.0 - side * z
+    short = short if short > 0.0 else 0.0
+    return short * short, -2.0 * side * short, 2.0 if short > 0.0 else 0.0
+
+
+def pinball(y: float, z: float, quantile: float) -> Terms:
+    slope = 1.0 - quantile if z > y else -quantile
+    return slope * (z - y), slope, 0.0
+
+
+def log_cosh(_: float, z: float, __: float) -> Terms:
+    """The contrast by which independent components are found."""
+    small = exp(-2.0 * abs(z))
+    slope = (1.0 - small) / (1.0 + small)
+    return abs(z) + log1p_of_fraction(small), slope if z > 0.0 else -slope, 1.0 - slope * slope
+
+
 # The deviances work on t = log(mean / y), in which they do not cancel near a perfect fit.
 
 
@@ -37,6 +84,27 @@ def poisson(y: float, z: float, _: float) -> Terms:
     ratio, excess = exp_and_excess(z - log(unit))
     mean = unit * ratio
     return y * excess if y > 0.0 else mean, mean - y, mean
+
+
+def negative_binomial(y: float, z: float, alpha: float) -> Terms:
+    if alpha == 0.0:
+        return _poisson(y, z, alpha)
+    bounded = z if z < 600.0 else 600.0  # beyond this the loss is a straight line
+    mean, seen = exp(bounded), 1.0 + alpha * y
+    spread = 1.0 + alpha * mean
+    change = alpha * (mean - y) / seen
+    ratio = log1p(change) if change > -0.5 else log(spread / seen)
+    value = (y + 1.0 / alpha) * ratio - y * (bounded - log(y if y > 0.0 else 1.0))
+    return value + (z - bounded) / alpha, (mean - y) / spread, mean / spread * (seen / spread)
+
+
+def dispersion_slope(y: float, z: float, alpha: float) -> Terms:
+    """As its value, the part of the negative log-likelihood's slope in α that has the mean in it."""
+    mean = exp(z)
+    x = alpha * mean
+    series = 0.5 - x * (1 / 3 - x * (0.25 - x * (0.2 - x / 6)))
+    bend = series if x < 1e-3 else (x - log1p(x)) / (x * x)
+    return mean * (mean * bend + (y - mean) / (1.0 + x)), 0.0, 0.0
 
 
 def gamma(y: float, z: float, _: float) -> Terms:

@@ -6,10 +6,10 @@ import math
 import numbers
 import uuid
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from fastgd.losses import formulas
+from fastgd.losses import formulas, likelihoods
 from fastgd.losses.compiled import block_loss
 from fastgd.losses.links import LINKS, Link
 
@@ -27,17 +27,31 @@ class Family(NamedTuple):
     trusted: bool = False
     #: Whether the curvature depends on y, so that its expected value differs from the observed.
     curvature_has_y: bool = False
+    #: As in `likelihoods.py`, if the likelihood has a closed form.
+    saturated: Callable[..., Any] | None = None
+    #: A score at which its endless tails are well under way, and their slopes have not underflowed.
+    far: float = 30.0
 
 
 _FAMILIES = {
-    "squared": Family(False, "estimated", trusted=True),
+    "squared": Family(False, "estimated", trusted=True, saturated=likelihoods.normal),
     "huber": Family(False),
-    "logistic": Family(True, "fixed", trusted=True),
-    "softmax_block": Family(True, "fixed", trusted=True),
-    "poisson": Family(True, "fixed"),
-    "gamma": Family(False, "estimated", trusted=True, curvature_has_y=True),
+    "squared_hinge": Family(False),
+    "pinball": Family(False),
+    "probit": Family(True, "fixed", trusted=True, saturated=likelihoods.binomial),
+    "cloglog": Family(True, "fixed", trusted=True, saturated=likelihoods.binomial, far=5.0),
+    "negative_binomial": Family(True, "fixed", True, True, likelihoods.negative_binomial),
+    "logistic": Family(True, "fixed", trusted=True, saturated=likelihoods.binomial),
+    "softmax_block": Family(True, "fixed", trusted=True, saturated=likelihoods.categorical),
+    "poisson": Family(True, "fixed", saturated=likelihoods.poisson),
+    "gamma": Family(
+        False, "estimated", trusted=True, curvature_has_y=True, saturated=likelihoods.gamma
+    ),
     "tweedie": Family(True, "estimated", curvature_has_y=True),
 }
+
+
+_CLASSIFIERS = ("logistic", "probit", "cloglog", "squared_hinge")
 
 
 def _absent() -> None:
@@ -57,7 +71,7 @@ class Loss:
     Args:
         formula: `formula(y, z)` returns the loss of a score z, its slope and its curvature, for
             numbers y and z. It is compiled by Numba. With a third argument, it gets `parameter`.
-        link: "identity", "log" or "logit": `predict` returns z, exp(z) or 1 / (1 + exp(-z)).
+        link: "identity", "log", "logit", "probit" or "cloglog": `predict` gives its inverse.
         parameter: A number that can change without compiling again.
         name: What models call the loss. The formula's name by default.
         y_range: The least and the greatest y allowed.
@@ -68,6 +82,9 @@ class Loss:
     parameter: float = 0.0
     name: str = ""
     y_range: tuple[float, float] = (-math.inf, math.inf)
+    #: Whether a fit estimates the parameter, and a quantile for each output if there are several.
+    is_estimated: bool = dataclasses.field(default=False, kw_only=True)
+    quantiles: tuple[float, ...] = dataclasses.field(default=(), kw_only=True)
     key: str = dataclasses.field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -91,7 +108,8 @@ class Loss:
         return cls(_absent, link, parameter, name)
 
     def __repr__(self) -> str:
-        return f"{self.name}({self.parameter:g})" if self.parameter else self.name
+        shown = ", ".join(f"{own:g}" for own in self.quantiles or [self.parameter] if own)
+        return f"{self.name}({shown})" if shown else self.name
 
     @property
     def is_squared(self) -> bool:
@@ -108,7 +126,19 @@ class Loss:
     @property
     def classifies(self) -> bool:
         """Whether y holds labels."""
-        return self.name == "logistic" and self.is_built_in
+        return self.name in _CLASSIFIERS and self.is_built_in
+
+    @property
+    def is_quantile(self) -> bool:
+        return self.key == "pinball"
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether Newton steps in theta are all that a fit needs."""
+        return not (self.is_quantile or self.is_estimated)
+
+    def fixed_at(self, parameter: float) -> Loss:
+        return dataclasses.replace(self, parameter=parameter, is_estimated=False, quantiles=())
 
     @property
     def family(self) -> Family:
@@ -134,8 +164,14 @@ class Loss:
         return block_loss(self.formula, self.key)[1], self.parameter
 
     def for_classes(self, count: int) -> Loss:
-        """The form of the logistic loss that suits `count` classes."""
-        return SOFTMAX if count > 2 else NAMED["logistic"]
+        """The form of a classifier's loss that suits `count` classes."""
+        if self.name == "logistic":
+            return SOFTMAX if count > 2 else NAMED["logistic"]
+        if count > 2 and self.link_function.gives_probabilities:
+            raise ValueError(
+                f'the {self.name} loss is for two classes, not {count}: use "logistic"'
+            )
+        return self
 
 
 _NOT_NEGATIVE, _POSITIVE = (0.0, math.inf), (math.ulp(0.0), math.inf)
@@ -143,6 +179,9 @@ NAMED = {
     "squared": Loss(formulas.squared),
     "logistic": Loss(formulas.logistic, "logit", y_range=(0.0, 1.0)),
     "binomial": Loss(formulas.logistic, "logit", name="binomial", y_range=(0.0, 1.0)),
+    "probit": Loss(formulas.probit, "probit"),
+    "cloglog": Loss(formulas.cloglog, "cloglog"),
+    "squared_hinge": Loss(formulas.squared_hinge),
     "poisson": Loss(formulas.poisson, "log", y_range=_NOT_NEGATIVE),
     "gamma": Loss(formulas.gamma, "log", y_range=_POSITIVE),
 }
@@ -175,7 +214,30 @@ def Huber(delta: float) -> Loss:
     return Loss(formulas.huber, parameter=delta)
 
 
-WITH_PARAMETER = {"tweedie": Tweedie, "huber": Huber}
+def NegativeBinomial(alpha: float | None = None) -> Loss:
+    """Half the deviance of counts whose variance is μ + αμ². Without `alpha`, a fit estimates it."""
+    if alpha is not None and _finite(alpha, "alpha") < 0:
+        raise ValueError(f"alpha must be at least 0, not {alpha}")
+    options: dict[str, Any] = {"y_range": _NOT_NEGATIVE, "is_estimated": alpha is None}
+    return Loss(formulas.negative_binomial, "log", alpha or 0.0, **options)
+
+
+def Quantile(q: float | Iterable[float] = 0.5) -> Loss:
+    """The pinball loss, whose fit has a share q of y below it. A list gives an output for each."""
+    shares = tuple(_finite(own, "q") for own in (q if isinstance(q, Iterable) else [q]))
+    if not (shares and all(0 < own < 1 for own in shares)):
+        raise ValueError(f"q must be between 0 and 1, not {q}")
+    return Loss(
+        formulas.pinball, "identity", shares[0], "quantile", quantiles=shares * (len(shares) > 1)
+    )
+
+
+WITH_PARAMETER: dict[str, Callable[..., Loss]] = {
+    "tweedie": Tweedie,
+    "huber": Huber,
+    "negative_binomial": NegativeBinomial,
+    "quantile": Quantile,
+}
 
 
 def as_loss(loss: Any) -> Loss:
@@ -185,6 +247,6 @@ def as_loss(loss: Any) -> Loss:
     if isinstance(loss, str) and loss in NAMED:
         return NAMED[loss]
     raise (ValueError if isinstance(loss, str) else TypeError)(
-        f"loss must be one of {', '.join(map(repr, NAMED))}, fg.Tweedie(power), fg.Huber(delta) "
-        f"or fg.Loss(formula), not {loss!r}"
+        f"loss must be one of {', '.join(map(repr, NAMED))}, fg.Tweedie(power), fg.Huber(delta), "
+        f"fg.NegativeBinomial(), fg.Quantile(q) or fg.Loss(formula), not {loss!r}"
     )

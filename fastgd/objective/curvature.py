@@ -11,8 +11,8 @@ from fastgd.kernels.products import vector_products
 from fastgd.kernels.storage import NOTHING, Sparse, Storage, read_only
 from fastgd.losses.loss import Loss
 
-#: At the first score an exponential tail still has a slope, and at the second it has underflowed.
-_FAR, _LIMIT = 30.0, 1e6
+#: At this score an exponential tail has underflowed.
+_LIMIT = 1e6
 
 
 class Scoring(NamedTuple):
@@ -122,7 +122,7 @@ class Tails:
         else:
             self.sides, left = np.zeros(z.shape), now.values
             for side in (-1.0, 1.0):
-                falling = side * unweighted(side * _FAR).slopes < 0
+                falling = side * unweighted(side * loss.family.far).slopes < 0
                 beyond = side * (_LIMIT + 2 * np.abs(span.y))
                 self.sides[falling & (side * unweighted(beyond).slopes <= 0)] = side
             left = left - unweighted(_LIMIT * self.sides).values

@@ -60,7 +60,7 @@ class Dealer:
             random = np.random.default_rng([self._seed, mark])
             order = random.permutation(batch.rows)
             if self._stratified:
-                order = order[np.argsort(batch.y[order].astype(np.uint16), kind="stable")]
+                order = order[np.argsort(batch.labels[order].astype(np.uint16), kind="stable")]
             turns = np.roll(
                 np.arange(1, 1 + self._count, dtype=keys.codes[0].dtype),
                 random.integers(self._count),
@@ -104,7 +104,6 @@ def gram_sums_by_fold(problem: Problem, centres: np.ndarray, count: int) -> dict
 
 
 def _weights_by_class(count: int, classes: int, batch: Batch) -> np.ndarray:
-    assert batch.y is not None
     cells = folds_of(batch).astype(np.intp) * classes + (
         batch.y.astype(np.intp) if classes > 1 else 0
     )

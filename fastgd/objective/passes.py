@@ -24,6 +24,11 @@ _NO_TERMS = np.empty((2, 0, 0))
 
 
 def cost_sums(scoring: Scoring, theta: np.ndarray, sloped: bool, span: Span) -> Any:
+    if quantiles := scoring.loss.quantiles:
+        each = (scoring._replace(loss=scoring.loss.fixed_at(own)) for own in quantiles)
+        return np.vstack(
+            [cost_sums(own, theta[at : at + 1], sloped, span) for at, own in enumerate(each)]
+        )
     if scoring.floor:
         rows = Curvature.at(scoring, theta, 0.0, span)
         return np.column_stack(

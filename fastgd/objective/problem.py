@@ -109,6 +109,9 @@ class Problem:
         sample = self.design.sample
         return self.on(self.design.on(sample)) if sample else self
 
+    def with_loss(self, loss: Loss) -> Problem:
+        return dataclasses.replace(self, loss=loss)
+
     def with_penalty(self, penalty: Penalty) -> Problem:
         return dataclasses.replace(self, penalty=penalty)
 

@@ -11,17 +11,26 @@ from fastgd.errors import import_extra
 if not TYPE_CHECKING:
     import_extra("sklearn", "sklearn")
 
+from fastgd.sklearn.cluster import KMeans
+from fastgd.sklearn.cross_validated import ElasticNetCV, LassoCV, LogisticRegressionCV, RidgeCV
 from fastgd.sklearn.deviance import GammaRegressor, PoissonRegressor, TweedieRegressor
 from fastgd.sklearn.logistic import LogisticRegression
+from fastgd.sklearn.quantile import QuantileRegressor
 from fastgd.sklearn.squares import ElasticNet, Lasso, LinearRegression, Ridge
 
 __all__ = [
     "ElasticNet",
+    "ElasticNetCV",
     "GammaRegressor",
+    "KMeans",
     "Lasso",
+    "LassoCV",
     "LinearRegression",
     "LogisticRegression",
+    "LogisticRegressionCV",
     "PoissonRegressor",
+    "QuantileRegressor",
     "Ridge",
+    "RidgeCV",
     "TweedieRegressor",
 ]

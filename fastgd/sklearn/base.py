@@ -5,7 +5,7 @@ import warnings
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from sklearn import exceptions
+from sklearn import exceptions, linear_model
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
@@ -34,7 +34,7 @@ def _is_numeric_frame(X: Any) -> bool:
     )
 
 
-def _is_float32(X: Any) -> bool:
+def is_float32(X: Any) -> bool:
     dtypes = [X.dtype] if hasattr(X, "dtype") else X.dtypes
     return all(str(dtype).casefold() == "float32" for dtype in dtypes)
 
@@ -43,8 +43,9 @@ def _is_float32(X: Any) -> bool:
 def _dtype_for_float32(namesake: type, solver: str | None) -> Any:
     """What scikit-learn gives for float32 data, which differs between its versions and solvers."""
     options = {"solver": solver} if solver in ("lbfgs", "liblinear", "newton-cholesky") else {}
-    if solver and not options:
+    if solver and solver != "auto" and not options:
         return np.float32
+    namesake = getattr(linear_model, namesake.__name__.removesuffix("CV"))
     X, y = np.array([[0], [1], [2], [3]], np.float32), np.array([1, 2, 1, 2], np.float32)
     return namesake(**options).fit(X, y).coef_.dtype.type
 
@@ -69,7 +70,7 @@ class Translation:
 
     def _narrow(self, X: Any) -> Self:
         """Round the result as scikit-learn would for this X."""
-        if _is_float32(X):
+        if is_float32(X):
             dtype = _dtype_for_float32(self._namesake, getattr(self, "solver", None))
             self.coef_ = self.coef_.astype(dtype)
             if isinstance(self.intercept_, np.ndarray | np.generic):
@@ -94,6 +95,15 @@ class Translation:
             return validate_data(self, X, reset=reset, skip_check_array=True)
         return validate_data(self, X, reset=reset, accept_sparse=True, ensure_all_finite=False)
 
+    @staticmethod
+    def _weights(given: Any, rows: int) -> np.ndarray | None:
+        if given is None:
+            return None
+        weights = np.full(rows, given, float) if np.isscalar(given) else np.asarray(given)
+        if weights.shape != (rows,):
+            raise ValueError(f"sample_weight has shape {weights.shape}, but X has {rows} rows")
+        return weights
+
     def _data(self, X: Any, y: Any, weights: Any, one_target: bool, labels: bool = False) -> Chunk:
         self._check_parameters()
         if y is None:
@@ -105,14 +115,7 @@ class Translation:
             y = check_array(
                 y, ensure_2d=False, dtype=None if labels else "numeric", ensure_all_finite=False
             )
-        if weights is not None:
-            weights = (
-                np.full(len(y), weights, float) if np.isscalar(weights) else np.asarray(weights)
-            )
-            if weights.shape != (len(y),):
-                raise ValueError(
-                    f"sample_weight has shape {weights.shape}, but y has {len(y)} rows"
-                )
+        weights = self._weights(weights, len(y))
         return Chunk(X, column_or_1d(y, warn=True) if one_target and y.ndim > 1 else y, weights)
 
     def _start(self, data: Chunk) -> np.ndarray | None:
@@ -149,7 +152,7 @@ class Translation:
         check_is_fitted(self)
         X, theta = self._features(X, reset=False), self._theta()
         scores = np.asarray(predict(X, theta[:, 0] if np.ndim(self.coef_) == 1 else theta))
-        narrow = getattr(self.coef_, "dtype", None) == np.float32 and _is_float32(X)
+        narrow = getattr(self.coef_, "dtype", None) == np.float32 and is_float32(X)
         return scores.astype(np.float32) if narrow else scores
 
 

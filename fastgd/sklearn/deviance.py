@@ -27,8 +27,10 @@ class _Deviance(Translation):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit X of (rows, features) to y of (rows,)."""
         data = self._data(X, y, sample_weight, one_target=True)
-        self._solve(data, self._loss(), l2=self.alpha)
-        self.n_iter_ = self._steps_taken
+        self._solve(
+            data, self._loss(), self.alpha * self.l1_ratio, self.alpha * (1 - self.l1_ratio)
+        )
+        self.n_iter_, self.solver_ = self._steps_taken, "fastgd"
         return self._narrow(data.X)
 
     def predict(self, X: Any) -> np.ndarray:

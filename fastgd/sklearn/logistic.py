@@ -1,12 +1,11 @@
 """The classifier."""
 
-import functools
-from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 from sklearn import linear_model
+from sklearn.callback import with_callbacks
 from sklearn.utils import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
@@ -19,16 +18,12 @@ from fastgd.data.sources.source import Chunk
 from fastgd.data.targets import labels_in, sorted_classes
 from fastgd.sklearn.base import Translation, total_weight
 
+#: The parameters that scikit-learn is phasing out, with their value when they are not set.
+_UNSET = "deprecated"
 
-@functools.cache
-def _defaults(namesake: type) -> dict[str, Any]:
-    """Those of the parameters that some version of scikit-learn warns about."""
-    given = namesake().get_params()
-    return {
-        name: given[name]
-        for name in ("multi_class", "penalty", "n_jobs", "l1_ratio")
-        if name in given
-    }
+
+def is_set(value: Any) -> bool:
+    return not (isinstance(value, str) and value == _UNSET)
 
 
 def _with_constant(X: Any, value: float) -> Any:
@@ -71,28 +66,8 @@ class _Hooks:
         self._context.call_on_fit_task_end(**self._about, reconstruction_attributes={})
 
 
-class LogisticRegression(Translation, linear_model.LogisticRegression):
-    """Logistic and multinomial regression, as `sklearn.linear_model.LogisticRegression`."""
-
-    def _strengths(self, data: Chunk) -> tuple[float, float]:
-        """l1 and l2. Newer versions of scikit-learn use only `l1_ratio` and `C`."""
-        penalty = getattr(self, "penalty", "deprecated")
-        if penalty == "elasticnet" and self.l1_ratio is None:
-            raise ValueError('penalty="elasticnet" needs an l1_ratio')
-        share = {"l1": 1.0, "l2": 0.0}.get(penalty, self.l1_ratio or 0.0)
-        strength = 0.0 if penalty is None else 1 / (self.C * total_weight(data))
-        return strength * share, strength * (1 - share)
-
-    def _rehearse(self, classes: int) -> None:
-        """Let the namesake fit a few rows, for its own warnings and errors about parameters."""
-        defaults = _defaults(self._namesake)
-        is_set = any(getattr(self, name) != defaults[name] for name in defaults)
-        if is_set or self.solver == "liblinear":
-            options = {name: getattr(self, name) for name in (*defaults, "C")}
-            solver = "liblinear" if self.solver == "liblinear" else "saga"  # it takes any penalty
-            labels = np.arange(min(classes, 3))
-            namesake = self._namesake(**options, solver=solver, tol=1e9, random_state=0)
-            namesake.fit(labels[:, None], labels)
+class Classifier(Translation):
+    """What the classifiers share."""
 
     def _class_factors(self, data: Chunk) -> np.ndarray:
         """The factor of each class's rows."""
@@ -111,51 +86,60 @@ class LogisticRegression(Translation, linear_model.LogisticRegression):
         own = factors[np.searchsorted(self.classes_, data.y)]
         return data._replace(weights=own if data.weights is None else own * data.weights)
 
-    def _theta_for(self, data: Chunk, classes: Any, run: Run, share: float = 1.0) -> np.ndarray:
-        """(1 + features, outputs), with `share` of the l2 penalty."""
-        l1, l2 = self._strengths(data)
+    def _theta_for(self, data: Chunk, alpha: float, l1_ratio: float, run: Run) -> np.ndarray:
+        """(1 + features, outputs)"""
+        strength = alpha / total_weight(data)
         # LIBLINEAR's intercept is the coefficient of a constant column, and so is penalised.
-        penalised = self.solver == "liblinear" and self.fit_intercept
-        if penalised:
-            data = data._replace(X=_with_constant(data.X, self.intercept_scaling))
+        scaling = self.intercept_scaling if is_set(self.intercept_scaling) else 1.0
+        if penalised := self.solver == "liblinear" and self.fit_intercept:
+            data = data._replace(X=_with_constant(data.X, scaling))
+        penalties = strength * l1_ratio, strength * (1 - l1_ratio)
         intercept = bool(self.fit_intercept) and not penalised
         model = self._run(
-            data, Definition("logistic", l1, share * l2, intercept, classes), run
+            data, Definition("logistic", *penalties, intercept, self.classes_), run
         ).model
         theta = model.theta.reshape(len(model.theta), -1).copy()
-        theta[0] *= self.intercept_scaling if penalised else 1.0
+        theta[0] *= scaling if penalised else 1.0
         return theta if self.fit_intercept else np.vstack([np.zeros(theta.shape[1]), theta])
 
-    def _solve_all(self, data: Chunk, callback: Callable[[Step], bool] | None) -> np.ndarray:
-        classes, scheme = self.classes_, getattr(self, "multi_class", None)
-        factors = None if self.class_weight is None else self._class_factors(data)
-        if len(classes) > 2 and (scheme == "ovr" or self.solver == "liblinear"):
-            thetas = []
-            for at, label in enumerate(classes):
-                own = factors  # LIBLINEAR weights only the one class, and not the rest
-                if factors is not None and self.solver == "liblinear":
-                    own = np.where(np.arange(len(classes)) == at, factors, 1.0)
-                rows = self._weighted(data, own)._replace(y=data.y == label)
-                thetas.append(self._theta_for(rows, None, Run()))
-            return np.hstack(thetas)
-        data = self._weighted(data, factors)
-        if len(classes) == 2 and scheme == "multinomial":  # the classes' scores are z and -z
-            return self._theta_for(data, classes, Run(), 0.5) / 2
-        start = self._start(data)
-        suits = start is not None and start.shape[1] == (len(classes) if len(classes) > 2 else 1)
-        return self._theta_for(
-            data, classes, Run(start=start if suits else None, callback=callback)
+    def _rehearse(self, names: tuple[str, ...], **fixed: Any) -> None:
+        """Let the namesake fit a few rows, for its own warnings and errors about parameters."""
+        options = {name: own for name in names if is_set(own := getattr(self, name))}
+        if options or fixed or self.solver == "liblinear":
+            solver = "liblinear" if self.solver == "liblinear" else "saga"  # it takes any penalty
+            labels = np.arange(12) % min(len(self.classes_), 3)
+            namesake = self._namesake(**options | fixed, solver=solver, tol=1e9, random_state=0)
+            namesake.fit(labels[:, None], labels)
+
+    def _labelled(self, X: Any, y: Any, sample_weight: Any) -> Chunk:
+        data = self._data(X, y, sample_weight, one_target=True, labels=True)
+        self.classes_, self.solver_ = _classes_in(data.y), "fastgd"
+        return self._weighted(
+            data, None if self.class_weight is None else self._class_factors(data)
         )
 
+    def decision_function(self, X: Any) -> np.ndarray:
+        """(rows,) for two classes, and otherwise (rows, classes)."""
+        return squeezed(self._scores(X))
+
+
+class LogisticRegression(Classifier, linear_model.LogisticRegression):
+    """Logistic and multinomial regression, as `sklearn.linear_model.LogisticRegression`."""
+
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> Self:
-        data = self._data(X, y, sample_weight, one_target=True, labels=True)
-        self.classes_ = _classes_in(data.y)
-        self._rehearse(len(self.classes_))
-        hooks = _Hooks(self, data) if self._has_callbacks else None
-        theta = self._solve_all(data, hooks.after if hooks else None)
+        data = self._labelled(X, y, sample_weight)
+        self._rehearse(
+            ("C", "dual", "intercept_scaling"), **{"alpha": self.alpha} if is_set(self.C) else {}
+        )
+        hooks, start = _Hooks(self, data) if self._has_callbacks else None, self._start(data)
+        outputs = len(self.classes_) if len(self.classes_) > 2 else 1
+        suits = start is not None and start.shape[1] == outputs and self.solver != "liblinear"
+        run = Run(start=start if suits else None, callback=hooks.after if hooks else None)
+        theta = self._theta_for(
+            data, 1 / self.C if is_set(self.C) else self.alpha, self.l1_ratio, run
+        )
         self.coef_, self.intercept_ = theta[1:].T.copy(), theta[0].copy()
-        one_each = getattr(self, "multi_class", None) == "ovr"
-        self.n_iter_ = np.full(theta.shape[1] if one_each else 1, self._steps_taken, np.int32)
+        self.n_iter_ = np.full(1, self._steps_taken, np.int32)
         self._narrow(data.X)
         if hooks:
             hooks.end()
@@ -169,10 +153,4 @@ class LogisticRegression(Translation, linear_model.LogisticRegression):
         """Fit X of (rows, features) to labels y of (rows,)."""
         if not self._has_callbacks:
             return self._fit(X, y, sample_weight)
-        from sklearn.callback import with_callbacks
-
         return with_callbacks(type(self)._fit)(self, X, y, sample_weight)  # type: ignore[no-any-return]
-
-    def decision_function(self, X: Any) -> np.ndarray:
-        """(rows,) for two classes, and otherwise (rows, classes)."""
-        return squeezed(self._scores(X))

@@ -10,7 +10,7 @@ from fastgd.api.fit import Fitted
 from fastgd.sklearn.base import Translation, total_weight
 
 
-class _Squares(Translation):
+class Squares(Translation):
     def _shape_like(self, y: np.ndarray, coef_too: bool) -> None:
         """scikit-learn keeps the axis of a y with one column, in some attributes."""
         if y.ndim == 2 and coef_too:
@@ -25,7 +25,7 @@ class _Squares(Translation):
         return self._scores(X)
 
 
-class LinearRegression(_Squares, linear_model.LinearRegression):
+class LinearRegression(Squares, linear_model.LinearRegression):
     """Ordinary least squares, as `sklearn.linear_model.LinearRegression`."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -56,7 +56,7 @@ class LinearRegression(_Squares, linear_model.LinearRegression):
         return np.pad(values, (0, max(0, self._most - len(values))))
 
 
-class Ridge(_Squares, linear_model.Ridge):
+class Ridge(Squares, linear_model.Ridge):
     """Least squares with an l2 penalty, as `sklearn.linear_model.Ridge`."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -87,7 +87,7 @@ class Ridge(_Squares, linear_model.Ridge):
         return self._narrow(data.X)
 
 
-class _Sparse(_Squares):
+class _Sparse(Squares):
     dual_gap_: Any
     n_iter_: Any
 

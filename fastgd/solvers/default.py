@@ -1,6 +1,7 @@
 """The default solver: it finds a problem's shape, and runs the stages of its plan in turn."""
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Generator
@@ -13,7 +14,7 @@ from fastgd.metrics.metric import Metric, Proposal
 from fastgd.objective import probes
 from fastgd.objective.levels import Elimination
 from fastgd.objective.problem import Point, Problem
-from fastgd.solvers import least_squares, row_space, small, stages
+from fastgd.solvers import dispersion, least_squares, quantile, row_space, small, stages
 from fastgd.solvers.descent import Situation, Verdict, descend
 from fastgd.solvers.driver import STALLED, Steps, Stop, run_quietly
 from fastgd.solvers.elimination import levels_to_eliminate
@@ -173,6 +174,10 @@ def solve(
     problem: Problem, start: np.ndarray | None, tol: float | None, wants_root: bool = False
 ) -> Steps:
     """`start` is a theta for the shifted columns. See `Stop.root` for `wants_root`."""
+    if problem.loss.is_quantile:
+        return (yield from quantile.solve(problem, start, tol))
+    if problem.loss.is_estimated:
+        return (yield from dispersion.solve(problem, start, functools.partial(solve, tol=tol)))
     shape = shape_of(problem, start is not None, wants_root)
     if (levels := levels_to_eliminate(problem, shape)) is not None:
         shape = dataclasses.replace(shape, has_levels=True)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastgd.errors import DivergenceError
+from fastgd.losses.loss import Loss
 from fastgd.objective.problem import Point
 
 
@@ -23,6 +24,8 @@ class Stop(NamedTuple):
     root: np.ndarray | None = None
     #: As `Metric.undetermined`, if some factors are absorbed.
     undetermined: np.ndarray | None = None
+    #: The loss with its parameter, if that was estimated.
+    loss: Loss | None = None
 
 
 STALLED = Stop("stalled")

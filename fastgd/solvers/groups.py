@@ -41,6 +41,8 @@ class GroupFits(NamedTuple):
     costs: np.ndarray
     gaps: np.ndarray
     rows: np.ndarray
+    #: The loss's own, which may have been estimated.
+    parameters: np.ndarray
     #: Places in `STATUSES`.
     statuses: np.ndarray
 
@@ -160,13 +162,16 @@ def _alone(grouped: Grouped, fits: GroupFits, standardize: bool, tol: float | No
         fits.thetas[group], fits.shifts[group] = point.theta, problem.design.shifts
         fits.costs[group], fits.gaps[group] = point.cost, np.nan if stop.gap is None else stop.gap
         fits.rows[group] = batch.rows if batch.weights is None else np.count_nonzero(batch.weights)
+        fits.parameters[group] = (stop.loss or problem.loss).parameter
         fits.statuses[group] = STATUSES.index(stop.status)
 
 
 def fit_each_group(grouped: Grouped, standardize: bool, tol: float | None) -> GroupFits:
     problem, count = grouped.problem, len(grouped.joint)
     thetas, shifts = np.zeros((count, *problem.shape)), np.zeros((count, problem.size - 1))
-    fits = GroupFits(thetas, shifts, *np.zeros((3, count)), np.full(count, _UNSOLVED))
+    costs, gaps, rows = np.zeros((3, count))
+    parameters = np.full(count, problem.loss.parameter)
+    fits = GroupFits(thetas, shifts, costs, gaps, rows, parameters, np.full(count, _UNSOLVED))
     needed, unpenalised = problem.size - 1 + problem.intercept, not problem.penalty.strengths.any()
     ranks = np.full(count, float(needed))
     if problem.size <= _MOST_SIZE and count * problem.size**2 <= _MOST_NUMBERS:
@@ -174,7 +179,7 @@ def fit_each_group(grouped: Grouped, standardize: bool, tol: float | None) -> Gr
         together, fits.rows[:] = _Together(grouped, moments, fits, standardize), moments.rows
         ranks, arrived = together.least_squares(moments)
         arrived &= problem.loss.is_squared and problem.outputs == 1
-        if problem.outputs == 1 and problem.loss.is_convex:
+        if problem.outputs == 1 and problem.loss.is_convex and problem.loss.is_plain:
             together.start_at_means(moments)
             arrived |= together.descend(~arrived & (moments.weights > 0), ranks, tol or PROMISED)
         fits.statuses[arrived | (moments.weights == 0)] = _CONVERGED

@@ -14,6 +14,7 @@ from fastgd.losses.loss import NAMED
 from fastgd.metrics.metric import NullSpace
 from fastgd.objective.margins import ROUNDING, Margins, least_margin, margins
 from fastgd.objective.problem import Problem
+from fastgd.objective.scales import plain_moments
 
 #: The most by which rounding in a null direction may move a score, as a share of its terms.
 _MOST_NOISE = 1e-7
@@ -61,7 +62,7 @@ def _moving(problem: Problem, null: NullSpace) -> tuple[Any, np.ndarray]:
     from scipy import sparse
 
     plain = problem.with_floor(0.0).without_penalty(NAMED["squared"])
-    squares = problem.plain_squares()
+    squares = plain_moments(problem)[1]
     raw = np.tile(
         squares + squares[0] * np.append(0.0, problem.design.shifts) ** 2, problem.outputs
     )

@@ -67,9 +67,17 @@ class Files:
         options: Mapping[str, Any],
         wanted: Iterable[Any],
         stack: contextlib.ExitStack,
+        remembered: Mapping[str, Any],
     ) -> None:
+        #: The options for CSV that were given, which count before the `remembered` ones.
+        self.stated = {n: options[n] for n in CSV_OPTIONS if options.get(n) is not None}
         found, self._spool = matching_files(pattern), Spool(stack)
-        self._options, expected = CsvOptions.of(options), {loose(str(name)) for name in wanted}
+        self._options, expected = (
+            CsvOptions.of({**remembered, **self.stated}),
+            {loose(str(name)) for name in wanted},
+        )
+        if "na_values" in self.stated:
+            self.stated["na_values"] = list(self._options.na_values)
         self._shards: list[_Shard] = []
         seen: dict[str, str] = {}
         for own in found:

@@ -10,42 +10,23 @@ import numpy as np
 from fastgd.data.arrays import as_array
 from fastgd.data.batch import Batch, make_batch
 from fastgd.data.frames.coded import as_list
-from fastgd.data.frames.frame import Frame, Kind, Numbers
+from fastgd.data.frames.frame import Frame, Kind
 from fastgd.data.matrices.matrix import DenseMatrix, Matrix
 from fastgd.data.sources.source import Chunk
-from fastgd.data.tables import text
 from fastgd.data.tables.coded_matrix import CodedMatrix, float64_columns
+from fastgd.data.tables.coding import level_places, numbers_of
 from fastgd.data.tables.levels import (
     MISSING,
-    TRUTH,
+    NO_LEVEL,
     UNKNOWN,
     Levels,
-    WholeNames,
     is_missing,
     level_name,
 )
 from fastgd.data.tables.matrix import TableMatrix, missing_cell, named_cell
 from fastgd.data.tables.schema import Schema
+from fastgd.data.terms.derived import derived
 from fastgd.errors import BadRow, listing
-
-
-def numbers_of(frame: Frame, name: str, role: str = "feature") -> Numbers:
-    """A column as numbers. Text may stand for them only if it is true, false or empty."""
-    if (plain := frame.numbers(name)) is not None:
-        return plain
-    if Kind.TIME in frame.kinds(name):
-        raise TypeError(f"the {role} {name!r} holds dates or times: turn it into numbers")
-    coded, results, odd = frame.coded(name), [], []
-    for value, count in zip(as_list(coded.values), coded.counts(), strict=True):
-        number: Any = TRUTH.get(value.casefold()) if isinstance(value, str) else value
-        usable = not is_missing(number) and hasattr(number, "__float__")
-        results.append(float(number) if usable else np.nan)
-        if count and not usable and level_name(value):
-            odd.append(str(value))
-    if odd:
-        hint = '; for labels, use loss="logistic".' * (role == "target")
-        raise ValueError(f"{text.number_as_text(name, sorted(odd))}{hint}")
-    return coded.mapped(results, np.nan, float)
 
 
 def _labels_of(frame: Frame, name: str) -> np.ndarray:
@@ -71,6 +52,19 @@ def _gaps(values: np.ndarray) -> np.ndarray:
     return np.asarray(gaps.any(axis=1) if gaps.ndim > 1 else gaps)
 
 
+def with_exposure(offset: Any, exposure: Any, weights: Any = None) -> Any:
+    """The offset plus the exposure's logarithm. A row without weight may have none."""
+    if isinstance(exposure, np.ndarray) and (empty := np.atleast_1d(exposure <= 0)).any():
+        if (counted := empty & _has_weight(weights)).any():
+            row = int(counted.argmax())
+            raise BadRow(
+                f"at {{row}} the exposure is {exposure.flat[row]:g}, but must be above 0", row
+            )
+        exposure = np.where(empty, 1.0, exposure)
+    logarithm = np.log(exposure, dtype=float)
+    return logarithm if offset is None else logarithm + offset
+
+
 def _roles(schema: Schema, labels: bool, chunk: Chunk) -> list[Any]:
     """y, weights and offset, from the columns that the schema names or else from the chunk."""
     frame, y, weights, offset = chunk
@@ -89,11 +83,18 @@ def _roles(schema: Schema, labels: bool, chunk: Chunk) -> list[Any]:
     for role, array in arrays.items():
         if array is not None and array.ndim and len(array) != frame.rows:
             raise ValueError(f"{role} has shape {array.shape}, but X has {frame.rows} rows")
+    if schema.exposure:
+        exposure = numbers_of(frame, schema.exposure, "exposure column")[:]
+        arrays["offset"] = with_exposure(arrays["offset"], exposure, arrays["weights"])
     return list(arrays.values())
 
 
 def _role_names(schema: Schema) -> list[str]:
-    return [", ".join(schema.target) or "y", schema.weights or "weights", schema.offset or "offset"]
+    return [
+        ", ".join(schema.target) or "y",
+        schema.weights or "weights",
+        schema.offset or schema.exposure or "offset",
+    ]
 
 
 def _incomplete(schema: Schema, frame: Frame, roles: list[Any]) -> tuple[np.ndarray, Counter[str]]:
@@ -105,11 +106,13 @@ def _incomplete(schema: Schema, frame: Frame, roles: list[Any]) -> tuple[np.ndar
             np.logical_or(gaps, own, out=gaps)
             blame[name] += count
 
-    columns = ((name, numbers_of(frame, name)) for name in schema.numeric)
-    for name, column in itertools.chain(columns, zip(_role_names(schema), roles, strict=True)):
+    filled = schema.missing == "fill"  # then only a missing target drops a row
+    columns = ((name, numbers_of(frame, name)) for name in schema.numeric if not filled)
+    named = list(zip(_role_names(schema), roles, strict=True))
+    for name, column in itertools.chain(columns, named[: 1 if filled else None]):
         if column is not None and column.dtype.kind in "fO" and getattr(column, "ndim", True):
             add(name, _gaps(column[:]))
-    for name in schema.factors:
+    for name in () if filled else schema.parts | schema.factors:
         coded = frame.coded(name)
         listed = [] if isinstance(coded.values, np.ndarray) else coded.values
         empty = [level_name(value) is None for value in listed]
@@ -122,14 +125,23 @@ def _has_weight(weights: np.ndarray | None) -> Any:
     return True if weights is None else weights.reshape(-1) != 0 if weights.ndim else weights != 0
 
 
+def row_weights(schema: Schema, chunk: Chunk) -> np.ndarray:
+    """(rows,), or one number for all."""
+    only_weights = Schema((), {}, weights=schema.weights)
+    weights = _roles(only_weights, False, Chunk(chunk.X, weights=chunk.weights))[1]
+    return np.ones(()) if weights is None else weights.reshape(-1) if weights.ndim else weights
+
+
 def counted_rows(schema: Schema, labels: bool, chunk: Chunk) -> np.ndarray | None:
     """A mask of the rows that will count in a fit, or None if all do."""
-    if schema.missing == "drop":
+    if schema.missing != "error":
         roles = _roles(schema, labels, chunk)
         return ~_incomplete(schema, chunk.X, roles)[0] & _has_weight(roles[1])  # type: ignore[no-any-return]
-    only_weights = Schema((), {}, weights=schema.weights)
-    weights = _roles(only_weights, labels, Chunk(chunk.X, weights=chunk.weights))[1]
-    return None if np.all(mask := _has_weight(weights)) else np.ones(chunk.X.rows, bool) & mask
+    return (
+        None
+        if np.all(mask := _has_weight(row_weights(schema, chunk)))
+        else np.ones(chunk.X.rows, bool) & mask
+    )
 
 
 def _write_codes(
@@ -140,15 +152,12 @@ def _write_codes(
     Raises for a missing cell, or for a new level in one of the `used` rows.
     """
     coded = frame.coded(name)
-    present: Any = slice(None)
-    found = np.full(len(coded.values), UNKNOWN)
-    if isinstance(coded.values, np.ndarray) and not isinstance(levels.names, WholeNames):
-        present = coded.counts() > 0  # of a range of numbers, the rows may have only a few
-    found[present] = levels.places(coded.values[present])
-    found[found >= 0] += not levels.has_base
-    if coded.recode(found, MISSING, out) >= 0:
+    found, missing = level_places(schema, coded, levels)
+    places = np.append(found, missing)
+    places = np.where(places >= 0, places + (not levels.has_base), places * (places != NO_LEVEL))
+    if coded.recode(places[:-1], places[-1], out) >= 0:
         return
-    codes = coded.mapped(found, MISSING, np.int32)
+    codes = coded.mapped(found, missing, np.int32)
     if schema.missing != "drop" and (empty := codes == MISSING).any():
         raise missing_cell(name, np.nan, int(empty.argmax()))
     if schema.unknown == "error" and (new := (codes == UNKNOWN) & used).any():
@@ -186,6 +195,11 @@ def key_matrix(
     return matrix
 
 
+def _cells_of(frame: Frame, name: str) -> np.ndarray:
+    coded = frame.coded(name)
+    return coded.mapped(np.fromiter(as_list(coded.values), object), None, object)
+
+
 def _as_one_array(columns: list[Any]) -> Matrix | None:
     """The array that the columns are views of, as in a frame of one dtype."""
     if len(columns) < 2 or not all(type(column) is np.ndarray for column in columns):
@@ -204,14 +218,16 @@ def _as_one_array(columns: list[Any]) -> Matrix | None:
 
 def table_batch(schema: Schema, labels: bool, chunk: Chunk) -> Batch:
     """A table's rows as a batch. Its target has to be numeric unless it holds `labels`."""
-    frame: Frame = chunk.X
+    frame: Frame = (chunk := derived(schema, chunk)).X
     numeric = [numbers_of(frame, name) for name in schema.numeric]
     roles, kept, blame = _roles(schema, labels, chunk), None, Counter[str]()
-    frame.encode(schema.factors | schema.keys)
-    used = _has_weight(roles[1]) if schema.factors or schema.keys else True
-    if schema.missing == "drop":
+    frame.encode(coded := schema.factors | schema.keys | schema.parts)
+    used = _has_weight(roles[1]) if coded else True
+    if schema.missing != "error":
         gaps, blame = _incomplete(schema, frame, roles)
         kept, used = np.flatnonzero(~gaps) if blame else None, used & ~gaps
+    for name in schema.parts.keys() - schema.factors.keys():  # only for their errors
+        _write_codes(schema, frame, name, schema.parts[name], used, np.empty(frame.rows, np.uint32))
     matrix: Matrix
     if schema.factors:
         numbers = float64_columns(schema.numeric, numeric, frame.rows, kept)
@@ -221,14 +237,24 @@ def table_batch(schema: Schema, labels: bool, chunk: Chunk) -> Batch:
         matrix = joined
     else:
         matrix = TableMatrix(schema.numeric, numeric, frame.rows, kept)
-    named = schema.target[0] if len(schema.target) == 1 else None, schema.weights, schema.offset
+    named = (
+        schema.target[0] if len(schema.target) == 1 else None,
+        schema.weights,
+        schema.offset or schema.exposure,
+    )
     for column, values in zip(named, roles, strict=True):
         checked = column and schema.missing != "drop" and values.dtype.kind in "fO"
-        if checked and (empty := _gaps(values)).any():
+        if checked and schema.missing == "fill" and values is roles[0]:
+            continue
+        if (
+            checked
+            and (empty := _gaps(values) & (used if schema.missing == "fill" else True)).any()
+        ):
             raise missing_cell(str(column), np.nan, int(empty.argmax()))
     if kept is not None:
         roles = [v[kept] if v is not None and v.ndim else v for v in roles]
     batch = make_batch(matrix, *roles)
+    batch.carried = {name: _cells_of(chunk.X, name) for name in schema.carried}
     batch.kept, batch.dropped, batch.blame = kept, frame.rows - batch.rows, blame
     batch.keys = key_matrix(schema.keys, frame, kept, used) if schema.keys else None
     return batch

@@ -18,8 +18,10 @@ from typing import Any
 
 import numpy as np
 
-#: The codes of a cell that is missing, and of a value that is none of the levels.
-MISSING, UNKNOWN = -2, -3
+#: The codes of a cell that rightly has no level, of one that is missing, and of a new value.
+NO_LEVEL, MISSING, UNKNOWN = -1, -2, -3
+#: The levels that `missing="fill"` and `min_count` make.
+MISSING_LEVEL, OTHER_LEVEL = "(missing)", "(other)"
 _EXACT_IN_FLOAT = 2**53
 TRUTH = {"true": True, "false": False}
 
@@ -187,7 +189,11 @@ class Levels:
         """The levels as `places` takes them."""
         if isinstance(self.names, WholeNames):
             return self.names.numbers
-        return [float(name) for name in self.names] if self._are_floats else list(self.names)
+        return (
+            [float(name) for name in self.names]
+            if self._are_floats and self._own_names == list(self.names)
+            else list(self.names)
+        )
 
     @property
     def values(self) -> np.ndarray:
@@ -214,13 +220,22 @@ class Levels:
         counts = Counter(names)
         return {name: code for code, name in enumerate(names) if counts[name] == 1}
 
+    @property
+    def _own_names(self) -> list[str]:
+        return [name for name in self.names if name not in (MISSING_LEVEL, OTHER_LEVEL)]
+
+    def place_of(self, name: str, otherwise: int) -> int:
+        return (
+            otherwise if isinstance(self.names, WholeNames) else self._by_name.get(name, otherwise)
+        )
+
     @functools.cached_property
     def _are_values(self) -> bool:
-        return bool(names_of_texts(self.names, False))
+        return bool(names_of_texts(self._own_names, False))
 
     @functools.cached_property
     def _are_floats(self) -> bool:
-        return self.are_numbers and are_floats(self.names)
+        return self.are_numbers and are_floats(self._own_names)
 
     def _code_by_value(self, value: Any) -> int:
         name = level_name(value)

@@ -6,13 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fastgd.data.frames.frame import Frame, Kind, Kinds
-from fastgd.data.frames.names import Names, refuse_duplicates
+from fastgd.data.frames.names import Names, loose, refuse_duplicates
 from fastgd.data.sources.source import Chunk, Source
 from fastgd.data.tables import text
 from fastgd.data.tables.encoding import counted_rows
 from fastgd.data.tables.levels import Levels
-from fastgd.data.tables.schema import Schema, choice
+from fastgd.data.tables.schema import MISSING_CHOICES, UNKNOWN_CHOICES, Schema, choice
 from fastgd.data.tables.tally import Tally
+from fastgd.data.terms.derived import derived
 from fastgd.errors import listing
 
 
@@ -32,7 +33,8 @@ class Purpose(NamedTuple):
 
     intercept: bool = False
     #: A penalty makes every level's coefficient unique, so none has to be the base.
-    penalised: bool = False
+    #: If only some columns or terms have one, this holds their `loose` names.
+    penalised: bool | frozenset[str] = False
     #: Whether the target holds labels, and so may be text.
     labels: bool = False
     #: The columns that put the rows into groups.
@@ -41,6 +43,17 @@ class Purpose(NamedTuple):
     fitting: bool = False
     #: Whether a known schema's factors get the levels that these rows have.
     growing: bool = False
+    #: The columns for `Batch.carried`.
+    carried: Sequence[str] = ()
+
+    def penalises(self, name: str) -> bool:
+        return self.penalised if isinstance(self.penalised, bool) else loose(name) in self.penalised
+
+
+def bases_in(options: Mapping[str, Any]) -> dict[str, Any]:
+    if not isinstance(base := options.get("base") or {}, Mapping):
+        raise TypeError(f"base must map each column to its base level, not {base!r}")
+    return dict(base)
 
 
 def choose_columns(
@@ -63,9 +76,7 @@ def choose_columns(
     stated = names.find_all(options.get("categorical"), "categorical column")
     if unused := [name for name in stated if name not in (*features, *keys, *roles.target)]:
         raise ValueError(f"the categorical column {unused[0]!r} is not among the features")
-    if not isinstance(base := options.get("base") or {}, Mapping):
-        raise TypeError(f"base must map each column to its base level, not {base!r}")
-    bases = {names.find(name, "base's column"): base[name] for name in base}
+    bases = {names.find(name, "base's column"): own for name, own in bases_in(options).items()}
     return Choice(features, [*stated, *absorbed], bases, absorbed)
 
 
@@ -76,13 +87,15 @@ def apply_schema(known: Schema, roles: Schema, options: Mapping[str, Any]) -> Sc
         target=roles.target,
         weights=roles.weights,
         offset=roles.offset,
-        missing=choice("missing", options.get("missing", known.missing), ("error", "drop")),
-        unknown=choice("unknown", options.get("unknown", known.unknown), ("error", "zero")),
+        exposure=roles.exposure,
+        missing=choice("missing", options.get("missing", known.missing), MISSING_CHOICES),
+        unknown=choice("unknown", options.get("unknown", known.unknown), UNKNOWN_CHOICES),
     )
 
 
-def _kinds_in(columns: list[str], chunk: Chunk) -> dict[str, Kinds]:
-    return {name: chunk.X.kinds(name) for name in columns}
+def _kinds_in(schema: Schema, columns: list[str], chunk: Chunk) -> dict[str, Kinds]:
+    frame = derived(schema, chunk).X
+    return {name: frame.kinds(name) for name in columns}
 
 
 def _merge_kinds(total: dict[str, Kinds], other: dict[str, Kinds]) -> dict[str, Kinds]:
@@ -90,9 +103,11 @@ def _merge_kinds(total: dict[str, Kinds], other: dict[str, Kinds]) -> dict[str, 
 
 
 def _tallies_in(schema: Schema, labels: bool, chunk: Chunk) -> dict[str, Tally]:
-    chunk.X.encode(schema.levels)
+    (chunk := derived(schema, chunk)).X.encode(schema.levels)
     rows = counted_rows(schema, labels, chunk)
-    return {name: Tally.of(chunk.X.coded(name), rows) for name in schema.levels}
+    return {
+        name: Tally.of(chunk.X.coded(name), rows, bool(schema.min_count)) for name in schema.levels
+    }
 
 
 def _merge_tallies(total: dict[str, Tally], other: dict[str, Tally]) -> dict[str, Tally]:
@@ -102,12 +117,14 @@ def _merge_tallies(total: dict[str, Tally], other: dict[str, Tally]) -> dict[str
     return total
 
 
-def levels_in(source: Source, schema: Schema, labels: bool, untyped: bool) -> dict[str, Levels]:
+def levels_in(
+    source: Source, schema: Schema, labels: bool, untyped: bool, pooled: bool = True
+) -> dict[str, Levels]:
     """Those of the schema's categorical columns, in the rows that count."""
     tallies = source.reduce(functools.partial(_tallies_in, schema, labels), _merge_tallies)
+    options = untyped, schema.missing == "fill", schema.min_count * pooled
     return {
-        name: tally.levels(schema.levels[name].are_numbers, untyped)
-        for name, tally in tallies.items()
+        name: own.levels(schema.levels[name].are_numbers, *options) for name, own in tallies.items()
     }
 
 
@@ -153,7 +170,7 @@ def with_bases(levels: dict[str, Levels], bases: dict[str, Any], purpose: Purpos
         raise ValueError(f"base names {others[0]!r}, which is not a categorical feature")
     has_ones, result = purpose.intercept, {}
     for name, own in levels.items():
-        names, has_base = own.names, name in bases or (has_ones and not purpose.penalised)
+        names, has_base = own.names, name in bases or (has_ones and not purpose.penalises(name))
         if name in bases:
             if (at := own.codes([bases[name]])[0]) < 0:
                 raise ValueError(
@@ -161,7 +178,7 @@ def with_bases(levels: dict[str, Levels], bases: dict[str, Any], purpose: Purpos
                     f"The levels are {listing(names)}."
                 )
             names = (names[at], *names[:at], *names[at + 1 :])
-        has_ones |= not has_base
+        has_ones |= not (has_base or purpose.penalises(name))
         result[name] = dataclasses.replace(own, names=names, has_base=has_base)
     return result
 
@@ -179,9 +196,9 @@ def infer_schema(
     `prototype` need only have the columns' types, and `read(columns)` gives the rows. `untyped`
     says that they come from text files.
     """
-    kinds = _kinds_in(chosen.features, Chunk(prototype))
+    kinds = _kinds_in(roles, chosen.features, Chunk(prototype))
     if unsure := [name for name, own in kinds.items() if len(own) != 1]:
-        kinds |= read(unsure).reduce(functools.partial(_kinds_in, unsure), _merge_kinds)
+        kinds |= read(unsure).reduce(functools.partial(_kinds_in, roles, unsure), _merge_kinds)
     faults = {n: f for n, own in kinds.items() if (f := _type_fault(n, own, n in chosen.stated))}
     usable = [name for name in chosen.features if name not in faults]
     coded = {n: Levels(()) for n in usable if n in chosen.stated or kinds[n] - {Kind.NUMBER}}
@@ -190,8 +207,8 @@ def infer_schema(
     )
     tallies: dict[str, Tally] = {}
     if coded:
-        needed = [*coded, *filter(None, [schema.weights])]
-        source = read(schema.columns if schema.missing == "drop" else needed)
+        needed = schema.sources_of([*coded, schema.weights])
+        source = read(needed if schema.missing == "error" else schema.columns)
         tallies = source.reduce(
             functools.partial(_tallies_in, schema, purpose.labels), _merge_tallies
         )
@@ -205,7 +222,13 @@ def infer_schema(
             faults[name] = fault
     _refuse_all([faults[name] for name in chosen.features if name in faults])
     levels = {
-        name: tally.levels(kinds[name] == {Kind.NUMBER}, untyped) for name, tally in tallies.items()
+        name: tally.levels(
+            kinds[name] == {Kind.NUMBER},
+            untyped,
+            schema.missing == "fill",
+            schema.min_count * (name not in chosen.absorbed),
+        )
+        for name, tally in tallies.items()
     }
     numeric = tuple(name for name in usable if name not in levels)
     absorbed = {name: levels.pop(name) for name in chosen.absorbed}

@@ -8,6 +8,8 @@ import numpy as np
 from fastgd.data.frames.coded import Coded, Declared, as_list
 from fastgd.data.tables import text
 from fastgd.data.tables.levels import (
+    MISSING_LEVEL,
+    OTHER_LEVEL,
     Levels,
     WholeNames,
     compact_names,
@@ -29,17 +31,26 @@ class Tally:
     #: Whole numbers. The first array has no repeats, and the others have yet to join it.
     numbers: list[np.ndarray]
     declared: Declared
+    #: How many rows have no value.
+    missing: int = 0
 
     @classmethod
-    def of(cls, coded: Coded, counted: np.ndarray | None) -> Tally:
+    def of(cls, coded: Coded, counted: np.ndarray | None, by_name: bool = False) -> Tally:
+        """Whole numbers' rows are counted only if they are to be taken `by_name`."""
         counts, spellings = coded.counts(counted), Counter[str]()
-        if isinstance(coded.values, np.ndarray):
+        rows = len(coded.codes) if counted is None else int(np.count_nonzero(counted))
+        if isinstance(coded.values, np.ndarray) and not by_name:
             used = coded.values[counts > 0]
-            return cls(spellings, [used if _rising(used) else np.unique(used)], coded.declared)
-        for value, count in zip(coded.values, counts.tolist(), strict=True):
+            return cls(
+                spellings,
+                [used if _rising(used) else np.unique(used)],
+                coded.declared,
+                rows - int(counts.sum()),
+            )
+        for value, count in zip(as_list(coded.values), counts.tolist(), strict=True):
             if count and (name := value if type(value) is str else level_name(value)):
                 spellings[name] = spellings.get(name, 0) + count
-        return cls(spellings, [], coded.declared)
+        return cls(spellings, [], coded.declared, rows - spellings.total())
 
     def _distinct_numbers(self) -> np.ndarray:
         if len(self.numbers) != 1:
@@ -49,6 +60,7 @@ class Tally:
     def add(self, other: Tally) -> None:
         self.spellings.update(other.spellings)
         self.numbers += other.numbers
+        self.missing += other.missing
         self.declared = self.declared.or_longer(other.declared)
         # Joining only when they have doubled keeps the cost of a chunk to that of its own rows.
         if self.numbers and sum(map(len, self.numbers)) > 2 * len(self.numbers[0]):
@@ -64,7 +76,22 @@ class Tally:
         if len(self.spellings) > text.MOST_LEVELS:
             raise text.too_many_error(column, self.spellings)
 
-    def levels(self, are_numbers: bool, untyped: bool) -> Levels:
+    def levels(
+        self, are_numbers: bool, untyped: bool, fills: bool = False, least: int = 0
+    ) -> Levels:
+        """With a level for missing cells if it `fills`, and one for those in under `least` rows."""
+        levels = self._own_levels(are_numbers, untyped)
+        if not (least or (fills and self.missing)):
+            return levels
+        counts = Counter({MISSING_LEVEL: self.missing})
+        for place, count in zip(levels.codes(self.counts), self.counts.values(), strict=True):
+            counts[levels.names[place]] += count
+        every = dict.fromkeys([*levels.names, *[MISSING_LEVEL] * bool(fills and self.missing)])
+        common = [name for name in every if counts[name] >= least]
+        pooled = [OTHER_LEVEL] * (len(common) < len(every) and OTHER_LEVEL not in common)
+        return Levels(compact_names([*common, *pooled]), are_numbers=are_numbers)
+
+    def _own_levels(self, are_numbers: bool, untyped: bool) -> Levels:
         """In the declared order if that has them all, and otherwise sorted."""
         declared, numbers = self.declared.read(), self._distinct_numbers()
         in_order = not len(declared) or (isinstance(declared, np.ndarray) and _rising(declared))

@@ -10,6 +10,7 @@ from fastgd.objective.gram_sums import GramSums, target_centres
 from fastgd.objective.penalty import Penalty
 from fastgd.objective.problem import Point, Problem
 from fastgd.solvers import default
+from fastgd.solvers.driver import run_quietly
 from fastgd.solvers.paths.from_gram import from_gram
 from fastgd.solvers.paths.lockstep import in_lockstep
 from fastgd.solvers.paths.one_by_one import Solved, one_by_one
@@ -47,7 +48,11 @@ def _unscreened(
     if problem.loss.is_squared and not problem.design.sparse and problem.size <= MOST_ROOMY:
         sums = GramSums.of(problem.design, centres := target_centres(problem.design))
         known = from_gram(sums, centres, [own.penalty for own in problems], start)
-    elif _is_tall(problem) and not (problem.design.absorbed or problem.loss.is_squared):
+    elif (
+        _is_tall(problem)
+        and problem.loss.is_plain
+        and not (problem.design.absorbed or problem.loss.is_squared)
+    ):
         return in_lockstep(problems, strengths, start, tol)
     ratios = strengths[1:] / strengths[:-1]
     even = len(ratios) > 1 and ratios.min() > 0.8 and np.ptp(ratios) < 0.01
@@ -92,11 +97,12 @@ class Tracer:
             return point
         if problem.design.absorbed:
             l1 = _OVERWHELMING * (np.abs(point.gradient[:, 1 : problem.shown]).max(initial=0) or 1)
-            theta = default.optimum(problem.with_penalty(problem.penalty.times(l1, 0.0))).theta
+            null = problem.with_penalty(problem.penalty.times(l1, 0.0))
         else:
-            theta = np.zeros(problem.shape)
-            theta[:, :1] = default.optimum(problem.without_features()).theta
-        return problem.without_penalty().evaluate(theta)
+            null = problem.without_features()
+        best, stop, *_ = run_quietly(default.solve(null, None, None), default.MAX_STEPS)
+        theta = np.pad(best.theta, [(0, 0), (0, problem.size - null.size)])
+        return problem.without_penalty(stop.loss).evaluate(theta)
 
     def strongest(self, l1_ratio: float) -> float:
         """The least strength that makes every coefficient 0, or 0 if none is needed."""
@@ -129,7 +135,7 @@ class Tracer:
             return one_by_one(problems, theta, tol, known)
         wide = problem.size > MANY and (problem.design.sparse or not _is_tall(problem))
         copyable = problem.source.in_memory and problem.design.factors is None
-        if wide and copyable and l1_ratio and strengths[-1]:
+        if wide and copyable and problem.loss.is_plain and l1_ratio and strengths[-1]:
             return screened(problems, strengths, theta, functools.partial(_unscreened, tol))
         if problem.loss.is_squared:
             return one_by_one(problems, theta, tol)
