@@ -16,7 +16,7 @@ from llvmlite import binding
 from fastgd.runtime.threads import fold, thread_count
 
 _PACKAGES = """fastgd numpy numba scipy scikit-learn scikit-learn-intelex glum skglm jax statsmodels
-    pandas polars pyarrow dask dask-ml fereg pyfixest"""
+    pandas polars pyarrow dask dask-ml fereg pyfixest glmstar polars-ds faiss-cpu python-picard"""
 
 
 def describe():

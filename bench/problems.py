@@ -34,7 +34,7 @@ class Spec:
     features: int
     loss: str = "squared"
     #: "independent" columns are standard normal. "raw" ones are correlated, off-centre, and
-    #: scaled from 0.1 to 1000.
+    #: scaled from 0.1 to 1000; sparse ones are only scaled.
     columns: str = "independent"
     dtype: str = "float64"
     #: "C", "F", or "sparse" with `stored` cells in each row and skewed column counts.
@@ -193,7 +193,9 @@ def make(spec: Spec) -> Data:
     y = targets(spec, z if offset is None else z + offset[:, None], random)
     if spec.loss == "logistic":
         y[: max(2, spec.outputs)] = np.arange(max(2, spec.outputs))  # every class occurs
-    if spec.columns == "raw" and not skewed:
+    if spec.columns == "raw" and skewed:  # no centres, which would fill in the zeros
+        X.data = X.data * 10 ** random.uniform(-1, 3, spec.features)[X.indices]
+    elif spec.columns == "raw":
         X += random.uniform(-5, 5, spec.features).astype(X.dtype)
         X *= (10 ** random.uniform(-1, 3, spec.features)).astype(X.dtype)
     data = Data(spec, X, y, _weights(spec, random), offset)

@@ -47,7 +47,7 @@ def _verdicts(races):
         yield f"under {goal['most_mb']:,} MB", f"{most:,.0f} MB", most < goal["most_mb"]
     if goal["most_seconds"]:
         most = max(race["seconds"] for race in races)
-        yield f"under {goal['most_seconds']} s", duration(most), most < goal["most_seconds"]
+        yield f"under {duration(goal['most_seconds'])}", duration(most), most < goal["most_seconds"]
 
 
 def describe(machine):

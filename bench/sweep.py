@@ -1,6 +1,7 @@
 """Race problems drawn from a seed against their fastest accurate peer, and list the worst first."""
 
 import argparse
+import concurrent.futures
 import contextlib
 import dataclasses
 import functools
@@ -14,7 +15,7 @@ import warnings
 import numpy as np
 
 import fastgd as fg
-from bench import harness, machine, peers, problems, report
+from bench import harness, machine, peers, problems, realistic, report
 from bench.races import sources
 from bench.races.common import close_to, fit_contest
 from fastgd import cli
@@ -163,26 +164,31 @@ def contest(spec, interface, stack):
     return fit_contest(data, ours, rivals)
 
 
-def race(spec, interface, patience):
-    with contextlib.ExitStack() as stack, warnings.catch_warnings():
-        warnings.simplefilter("ignore", fg.ConvergenceWarning)
-        try:
-            own = contest(spec, interface, stack)
-        except Unfinished:
-            return {"seconds": None, "peer": None, "ratio": None}
-        own.patience, own.peak_bytes = patience, int  # memory is not measured
-        return harness.run(own, rounds=3)
-
-
-def _row(spec, interface, result):
+def _synthetic(seed, most_cells, stack):
+    """As `realistic.draw`. The contest is None if fastgd does not finish."""
+    spec, interface = draw(seed, most_cells)
     cells = spec.rows * (
         min(spec.stored, spec.features) * 1.5 if spec.layout == "sparse" else spec.features
     )
-    return result | {
-        "problem": f"{spec}, seed {spec.seed}",
-        "interface": interface,
-        "mb": cells * np.dtype(spec.dtype).itemsize / 1e6,
-    }
+    try:
+        own = contest(spec, interface, stack)
+    except Unfinished:
+        own = None
+    return str(spec), interface, cells * np.dtype(spec.dtype).itemsize / 1e6, own
+
+
+def race(seed, most_cells, patience):
+    """One row of the report. Odd seeds are real or realistic."""
+    with contextlib.ExitStack() as stack, warnings.catch_warnings():
+        warnings.simplefilter("ignore", fg.ConvergenceWarning)
+        name, interface, mb, own = (
+            realistic.draw(seed) if seed % 2 else _synthetic(seed, most_cells, stack)
+        )
+        row = {"problem": f"{name}, seed {seed}", "interface": interface, "mb": mb}
+        if own is None:
+            return row | {"seconds": None, "peer": None, "ratio": None}
+        own.patience, own.peak_bytes = patience, int  # memory is not measured
+        return row | harness.run(own, rounds=3)
 
 
 def markdown(rows, seed):
@@ -221,15 +227,19 @@ def main():
     parser.add_argument("--most-cells", type=float, default=1.5e8, help="the largest problem")
     parser.add_argument("--patience", type=float, default=30, help="seconds for a peer")
     arguments, rows = parser.parse_args(), []
-    for index in range(arguments.count):
-        spec, interface = draw(1000 * arguments.seed + index, arguments.most_cells)
-        rows.append(_row(spec, interface, result := race(spec, interface, arguments.patience)))
+    # A fresh process for each, since some peers' threads would hang the next draw's forked peers.
+    pool = concurrent.futures.ProcessPoolExecutor(1, max_tasks_per_child=1)
+    for seed in range(1000 * arguments.seed, 1000 * arguments.seed + arguments.count):
+        rows.append(
+            row := pool.submit(race, seed, arguments.most_cells, arguments.patience).result()
+        )
         print(
-            f"{index + 1}. {rows[-1]['problem']}, {interface}: "
-            f"{report.duration(result['seconds'])}, {result['ratio'] or 0:.2f}× {result['peer']}",
+            f"{len(rows)}. {row['problem']}, {row['interface']}: "
+            f"{report.duration(row['seconds'])}, {row['ratio'] or 0:.2f}× {row['peer']}",
             file=sys.stderr,
             flush=True,
         )
+    pool.shutdown()
     print(markdown(rows, arguments.seed), end="")
 
 

@@ -48,7 +48,7 @@ def tutorial(page):
 
 def every():
     """Each built-in loss, dtype, layout and solver, at sizes that the build did not use."""
-    losses = [*fg.losses.loss.NAMED, fg.Tweedie(1.3), fg.Huber(0.5)]
+    losses = [*fg.losses.loss.NAMED, fg.Tweedie(1.3), fg.Huber(0.5), fg.NegativeBinomial(0.2)]
     solvers = None, fg.GradientDescent(steps=2), fg.SGD(epochs=2)
     layouts = (
         np.ascontiguousarray,
@@ -65,6 +65,7 @@ def every():
             target = y > 0.5 if fg.losses.loss.as_loss(loss).classifies else y
             penalty = {random.choice(["l1", "l2"]): 0.01}
             fg.fit(X, target, loss, solver=solver, **penalty).predict(X)
+        fg.fit(X, y, fg.Quantile(0.3), l1=0.01).predict(X)
 
 
 if __name__ == "__main__":

@@ -154,3 +154,38 @@ def test_a_signal_leaves_no_file(tmp_path, ending):
     process.communicate()
     assert process.returncode == 130
     assert set(tmp_path.iterdir()) == before
+
+
+def test_a_formula_with_clustered_errors_equals_the_library_s(capsys):
+    formula = "price ~ log(size) | town"
+    assert main(["fit", "rows.csv", "--formula", formula, "--cluster", "town", "--json"]) == 0
+    report, model = json.loads(capsys.readouterr().out), fg.fit(TABLE, formula=formula)
+    close(report["coef"]["log(size)"], model.coef[0])
+    expected = fg.summary(model, TABLE, cluster="town").standard_errors[-1]
+    close(report["standard_errors"]["log(size)"], expected)
+
+
+def test_cross_validation_of_standard_input(capsys, monkeypatch):
+    text = TABLE.to_csv(index=False).encode()
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text)))
+    assert main(["fit", "-", "--target", "price", "--cv", "4", "--json"]) == 0
+    expected = fg.fit_cv(TABLE, "price", folds=4).strength
+    close(json.loads(capsys.readouterr().out)["strength"], expected)
+
+
+def test_a_model_remembers_its_csv_options_and_kept_ids_stay_text(capsys):
+    ids = ["=1+1", "007", "1234567890123456789", "a,b"] * (len(TABLE) // 4)
+    frame = TABLE[: len(ids)].assign(id=ids)
+    frame.to_csv("german.csv", sep=";", decimal=",", index=False)
+    commands = [
+        "fit german.csv --target price --exclude id --decimal , --output model.json",
+        "predict model.json german.csv --keep id --output out.csv",
+        "predict model.json german.csv --keep id --output out.parquet",
+        "score model.json german.csv --metric loss",
+    ]
+    assert [main(own.split()) for own in commands] == [0] * 4
+    model, written = fg.load("model.json"), pd.read_parquet("out.parquet")
+    assert capsys.readouterr().out.endswith(f"loss: {model.cost:.6g}\n")
+    close(written.prediction, model.predict(frame))
+    assert written.id.tolist() == ids
+    assert pd.read_csv("out.csv", dtype=str).id.tolist()[:4] == ["'=1+1", *ids[1:4]]

@@ -220,7 +220,7 @@ def test_a_warm_start_from_coefficients_set_by_hand(name, monkeypatch):
 
 def test_callbacks_see_each_step():
     callback = pytest.importorskip("sklearn.callback")
-    data, monitor = problem("logistic"), callback.ScoringMonitor(scoring="neg_log_loss")
+    data, monitor = problem("logistic"), callback.ScoringMonitor(scoring_train="neg_log_loss")
     fitted = fastgd.sklearn.LogisticRegression().set_callbacks(monitor).fit(data.X, data.y)
     assert len(monitor.get_logs().data) == 1 + fitted.n_iter_[0]
 

@@ -40,6 +40,19 @@ jobs:
           python-version-file: .python-version
       - run: python ci/run.py ${{ matrix.job }}
 
+  nist:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version-file: .python-version
+      - name: Fetch NIST's reference data
+        run: >-
+          curl --fail --retry 3 --create-dirs --output-dir "$RUNNER_TEMP/nist" --remote-name
+          "https://www.itl.nist.gov/div898/strd/lls/data/LINKS/DATA/{Norris,Pontius,NoInt1,NoInt2,Filip,Longley,Wampler1,Wampler2,Wampler3,Wampler4,Wampler5}.dat"
+      - run: FASTGD_REFERENCE_DATA="$RUNNER_TEMP" python ci/run.py test -k test_nist
+
   gate:
     if: github.event_name == 'pull_request'
     runs-on: ubuntu-latest

@@ -36,7 +36,7 @@ _SYNTHETIC = [
 ]
 
 
-def _fit(make, loss, l1, l2, container, _):
+def table_contest(make, loss, l1, l2, container, _):
     table = tables.Table(make(), loss, l1, l2)
     held = table.held_in(container)
     model = table.model(held)
@@ -75,7 +75,7 @@ def races(full):
     ]
     for name, make, *options in cases:
         for container, goal in FITS.items():
-            build = functools.partial(_fit, make, *options, container)
+            build = functools.partial(table_contest, make, *options, container)
             yield Race(goal, _name(name, *options), build)
     for name, make, loss, *_ in cases[0], cases[5], cases[len(_REAL)]:
         for container in tables.CONTAINERS:

@@ -58,9 +58,8 @@ def _textbook(rows, _):
 
 
 def _small(_):
-    data, models = make(Spec(100, 3)), peers.installed("sklearn.linear_model")
-    rivals = {"scikit-learn": lambda: peers.theta_of(models.LinearRegression().fit(data.X, data.y))}
-    return fit_contest(data, functools.partial(fg.fit, data.X, data.y), rivals)
+    data = make(Spec(100, 3))
+    return fit_contest(data, functools.partial(fg.fit, data.X, data.y), peers.all_peers(data))
 
 
 def _sgd(loss, _):
@@ -84,12 +83,12 @@ def _sgd(loss, _):
     )
 
 
-def _text(C, _):
+def text_contest(rows, words, C, _, seed=0):
     """LIBLINEAR penalises its intercept, so that gets a large scale.
 
     It is seeded, because where it stops depends on its order: the run timed is the run checked.
     """
-    spec = Spec(10_000, 20_000, "logistic", layout="sparse", stored=60, l1=1 / (10_000 * C))
+    spec = Spec(rows, words, "logistic", layout="sparse", stored=60, l1=1 / (rows * C), seed=seed)
     data, models = text_problem(spec), peers.installed("sklearn.linear_model")
 
     def peer(tol):
@@ -162,7 +161,7 @@ def races(full):
         yield fit_race(CLASSES, Spec(300_000, 50, "logistic", columns, l2=1e-6, outputs=10), full)
     yield fit_race(SPARSE, Spec(1_000_000, 50_000, "logistic", layout="sparse", l2=1e-6), full)
     for C in (1, 3, 10, 30, 100):
-        yield Race(TEXT, f"C = {C}", functools.partial(_text, C))
+        yield Race(TEXT, f"C = {C}", functools.partial(text_contest, 10_000, 20_000, C))
     for loss in ("squared", "logistic"):
         yield Race(SGD, f"{loss} 1,000,000 × 50", functools.partial(_sgd, loss))
     for loss in ("squared", "logistic"):

@@ -49,8 +49,8 @@ def _peer(package, frame, absorbed, loss):
     return np.asarray(result.coef()), np.asarray(result.se())
 
 
-def _race(rows, graph, loss, shuffled, _):
-    arguments = panel(rows, graph, loss, shuffled), GRAPHS[graph], loss
+def panel_contest(rows, graph, loss, shuffled, _, seed=0):
+    arguments = panel(rows, graph, loss, shuffled, seed), GRAPHS[graph], loss
     rivals = {
         name: functools.partial(_peer, package, *arguments)
         for name in ("fereg", "pyfixest")
@@ -66,4 +66,4 @@ def races(full):
     sizes, losses = (2_000_000, 20_000_000), ("squared", "poisson")
     for rows, loss, graph, shuffled in itertools.product(sizes, losses, GRAPHS, (False, True)):
         name = f"{rows:,} rows, {loss}, {graph}, {'shuffled' if shuffled else 'sorted'}"
-        yield Race(PANELS, name, functools.partial(_race, rows, graph, loss, shuffled))
+        yield Race(PANELS, name, functools.partial(panel_contest, rows, graph, loss, shuffled))

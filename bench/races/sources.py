@@ -18,7 +18,6 @@ from bench.problems import Spec, make
 from bench.races.common import Goal, Race, fit_contest
 
 FRAMES = Goal("Data frame, beside fastgd on the array", least=1 / 1.3)
-PARQUET = Goal("Linear fit from Parquet", least=2)
 STREAMED = Goal("Logistic fit from Parquet: the process's memory", most_mb=1000)
 CLUSTER = Goal("Logistic fit on two Dask workers", least=5)
 
@@ -76,23 +75,6 @@ def _frame(library, loss, _):
     frame = library.DataFrame(columns_of(data) | {"y": data.y})
     ours = functools.partial(fg.fit, frame, "y", loss)
     return fit_contest(data, ours, {"fastgd on the array": data.fit}, forked=False)
-
-
-def _parquet(stack):
-    data = make(Spec(10_000_000, 50, "squared", "raw"))
-    path = write_parquet(data, stack)
-    ridge = {
-        name: peer for name, peer in peers.all_peers(data).items() if name == "scikit-learn Ridge"
-    }
-
-    def ours():
-        model = fg.fit(path, "y")
-        assert model.passes == 1
-        return model
-
-    return fit_contest(
-        data, ours, after(functools.partial(read_into, data, path), "pandas and", ridge)
-    )
 
 
 def _streamed(rows, stack):
@@ -171,8 +153,7 @@ def races(full):
             yield Race(
                 FRAMES, f"{name}, {loss} 1,000,000 × 50", functools.partial(_frame, library, loss)
             )
-    if all(map(peers.installed, ("pyarrow", "pandas", "sklearn"))):
-        yield Race(PARQUET, "10,000,000 × 50", _parquet)
+    if peers.installed("pyarrow"):
         for rows in (1_000_000, 10_000_000) if sys.platform == "linux" else ():
             yield Race(STREAMED, f"{rows:,} × 50", functools.partial(_streamed, rows))
     for rows in (1_000_000, 10_000_000) if peers.installed("dask_ml") else ():

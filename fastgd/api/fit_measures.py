@@ -31,6 +31,7 @@ def constant_terms(loss: Loss, repeated: bool, dispersion: float, span: Span) ->
     least = (weights * entropy(y)).sum() if loss.name == "binomial" else 0.0
     if not (saturated := loss.family.saturated):
         return np.array([np.nan, least])
+    dispersion = dispersion if loss.family.dispersion == "estimated" else loss.parameter
     terms = (
         weights * saturated(y, 1.0, dispersion) if repeated else saturated(y, weights, dispersion)
     )

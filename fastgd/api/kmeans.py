@@ -69,7 +69,7 @@ class Clusters(display.Printed):
 
     def _table(self) -> display.Table:
         return display.Table(
-            f"fastgd.Clusters: cost {self.cost:.6g}, {self.status} after {len(self.history) - 1} steps",
+            f"Clusters: cost {self.cost:.6g}, {self.status} after {len(self.history) - 1} steps",
             ["size", *unlabelled.column_names(self.schema, self.centres.shape[1])],
             list(map(str, range(len(self.sizes)))),
             np.column_stack([self.sizes, self.centres]),

@@ -257,7 +257,7 @@ class Model(display.Printed):
             self.classes is None and self.theta.ndim > 1
         ):
             raise ValueError(
-                f"predict_proba is for classifiers with probabilities, and this model's loss is {self.loss!r}"
+                f"predict_proba needs a loss with probabilities, and this one is {self.loss!r}"
             )
         return self._predictor(functools.partial(prediction.probabilities, self.loss.link_function))
 

@@ -41,6 +41,7 @@ def _laid_out(cells: np.ndarray, layout: str) -> Any:
 def _losses() -> None:
     for loss in *NAMED.values(), fg.Tweedie(1.5), fg.Huber(1.0), NAMED["logistic"].for_classes(3):
         loss.compiled()
+    fg.fit(_cells(_SMALL), np.arange(_SMALL[0]) % 9 // 7 * 5, fg.NegativeBinomial())
 
 
 def _usual_fits(shape: tuple[int, int], dtype: str, layout: str) -> None:
@@ -62,6 +63,7 @@ def _textbook() -> None:
         fg.predict(X, model.theta, intercept)
     fg.fit(x, y, solver=fg.GradientDescent())
     fg.fit(cells[:, :2], y), fg.fit([1, 2, 3], [3, 5, 7])
+    fg.kmeans(pair := cells[:, :2].copy(), 3).predict(pair), fg.ica(pair).transform(pair)
     fg.linalg.inverse(fg.gram(cells)), fg.matvec(cells, cells[0]), fg.rmatvec(cells, y)
 
 
@@ -107,6 +109,20 @@ def _fit_each_way(shape: tuple[int, int], dtype: str, layout: str, intercept: bo
         fit(X, target, **penalty, solver=fg.SGD(epochs=1))
 
 
+def _beyond_one_fit(shape: tuple[int, int], dtype: str, layout: str) -> None:
+    X, y = _laid_out(cells := _cells(shape, dtype), layout), _target(cells)
+    for (target, loss), ratio in itertools.product([(y, "squared"), (y > 0.7, "logistic")], (1, 0)):
+        fg.fit_cv(X, target, loss, ratio, strengths=8, folds=2)
+        if shape[1] < 100:
+            fg.fit_groups(X, target, np.arange(len(y)) % 3, loss, l1=1e-3 * ratio)
+            fg.Incremental(loss).update(X, target)
+    fg.fit(X, y, fg.Quantile(0.5), l1=1e-3).score(X, y)
+    if layout != "table":
+        fg.kmeans(X, 3, max_steps=2).predict(X)
+    if layout in ("rows", "columns") and shape[1] < 100:
+        fg.ica(X, 2).transform(X)
+
+
 def _use_blocks(dtype: str, layout: str) -> None:
     X = _laid_out(cells := _cells((40, 3), dtype), layout)
     objective = fg.Objective(X, _target(cells))
@@ -126,6 +142,8 @@ def every(dtypes: Iterable[str], layouts: Iterable[str]) -> list[Job]:
         ways = itertools.product(_SHAPES, [dtype], [layout], (True, False))
         jobs += [functools.partial(_fit_each_way, *own) for own in ways]
         jobs += [functools.partial(_usual_fits, own, dtype, layout) for own in (_TALL, _BROAD)]
+        shapes = _SMALL, _TALL, _SHAPES[-1]
+        jobs += [functools.partial(_beyond_one_fit, own, dtype, layout) for own in shapes]
         jobs.append(functools.partial(_use_blocks, dtype, layout))
     return jobs + [functools.partial(_absorbing, own) for own in (100, 3000, 70_000)] * (
         "table" in chosen

@@ -94,12 +94,14 @@ def negative_binomial(y: float, z: float, alpha: float) -> Terms:
     spread = 1.0 + alpha * mean
     change = alpha * (mean - y) / seen
     ratio = log1p(change) if change > -0.5 else log(spread / seen)
-    value = (y + 1.0 / alpha) * ratio - y * (bounded - log(y if y > 0.0 else 1.0))
+    back = (y - mean) / (mean * seen + 1e-300)  # log1p(back) is the difference below, uncancelled
+    rest = log1p(back) if -0.5 < back < 1.0 else ratio - bounded + log(y if y > 0.0 else 1.0)
+    value = ratio / alpha + y * rest
     return value + (z - bounded) / alpha, (mean - y) / spread, mean / spread * (seen / spread)
 
 
 def dispersion_slope(y: float, z: float, alpha: float) -> Terms:
-    """As its value, the part of the negative log-likelihood's slope in α that has the mean in it."""
+    """As its value, the part of the likelihood's downward slope in α that has the mean in it."""
     mean = exp(z)
     x = alpha * mean
     series = 0.5 - x * (1 / 3 - x * (0.25 - x * (0.2 - x / 6)))

@@ -215,7 +215,7 @@ def Huber(delta: float) -> Loss:
 
 
 def NegativeBinomial(alpha: float | None = None) -> Loss:
-    """Half the deviance of counts whose variance is μ + αμ². Without `alpha`, a fit estimates it."""
+    """Half the deviance of counts of variance μ + αμ². Without `alpha`, a fit estimates it."""
     if alpha is not None and _finite(alpha, "alpha") < 0:
         raise ValueError(f"alpha must be at least 0, not {alpha}")
     options: dict[str, Any] = {"y_range": _NOT_NEGATIVE, "is_estimated": alpha is None}

@@ -114,6 +114,6 @@ def _farthest_of(count: int, first: list[Any], second: list[Any]) -> list[Any]:
 def farthest_rows(
     design: Design, centres: Centres, count: int
 ) -> list[tuple[float, int, float, np.ndarray]]:
-    """One pass for the rows that are farthest from their centres: distance², label, weight, cells."""
+    """One pass for the rows farthest from their centres: distance², label, weight, cells."""
     task = functools.partial(_farthest_in, centres, design.shifts, count)
     return design.source.reduce(task, functools.partial(_farthest_of, count))

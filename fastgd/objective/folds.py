@@ -104,9 +104,7 @@ def gram_sums_by_fold(problem: Problem, centres: np.ndarray, count: int) -> dict
 
 
 def _weights_by_class(count: int, classes: int, batch: Batch) -> np.ndarray:
-    cells = folds_of(batch).astype(np.intp) * classes + (
-        batch.y.astype(np.intp) if classes > 1 else 0
-    )
+    cells = folds_of(batch).astype(np.intp) * classes + (batch.labels if classes > 1 else 0)
     return (
         np.bincount(cells, batch.weights, (1 + count) * classes).reshape(-1, classes).astype(float)
     )

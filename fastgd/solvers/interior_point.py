@@ -13,6 +13,8 @@ from fastgd.metrics.factor import Factor, PlainFactor
 _MOST_STEPS = 150
 #: The relative gap to go down to, and the share of the way to the boundary that a step may take.
 _AIM, _BOLDNESS = 1e-13, 0.9995
+#: Whitened columns add up to about 1, so slopes whose pull is under this are balanced.
+_BALANCED = 1e-11
 
 
 class Minimum(NamedTuple):
@@ -48,7 +50,7 @@ def _whitening(rows: Any, l2: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 
 
 def _solver(H: np.ndarray) -> PlainFactor:
-    """Near the optimum H has lost its digits, and then a little more diagonal stands in for them."""
+    """Near the optimum H has lost its digits. A little more diagonal then stands in for them."""
     ridge = 1e-16
     while not (factor := PlainFactor(H)).weakest > 0 and ridge < 1:
         np.einsum("jj->j", H)[...] += (ridge := 100 * ridge) * (H.diagonal() + 1e-300)
@@ -82,8 +84,10 @@ def minimise(
         ridge, imbalance = base + x @ (pull + Q @ x / 2), T.T @ (A.T @ d) - pull - Q @ x
         cost = ridge + np.maximum(quantiles * left, (quantiles - 1) * left).sum()
         best, least = (x, cost) if cost < least else (best, least)
-        # No entry of the optimum is taken to be further off than all the residuals together.
-        bound = max(bound, ridge + left @ d - np.abs(imbalance).sum() * max(cost, np.abs(x).max()))
+        # Slopes bound the cost only once they balance. What is left is charged over a long way.
+        if (unbalanced := np.abs(imbalance).sum()) <= _BALANCED:
+            far = max(np.abs(left).sum(), np.abs(x).max())
+            bound = max(bound, ridge + left @ d - unbalanced * far)
         slack = u @ above + v @ below
         if least - bound <= _AIM * least or not slack > 1e-18 * typical * len(u):
             break

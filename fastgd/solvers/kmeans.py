@@ -16,18 +16,18 @@ _STILL = 1e-13
 
 
 def plus_plus(design: Design, count: int, seed: int) -> np.ndarray:
-    """Each next centre is the best of a few rows, drawn by their squared distance from the others."""
+    """Each next centre is the best of a few rows, drawn by squared distance from the rest."""
     wanted = max(_SEED_ROWS, _SEED_ROWS_EACH * count)
     few = design.source.in_memory and design.source.size.rows <= 2 * wanted
     sample = design.head if few else design.source.survey(wanted, False).sample
     batch = sample if sample and sample.weight else design.head
-    cells = (
-        batch.X.take(slice(None)).astype(float)
-        if batch.X.is_sparse
-        else batch.X.dense(slice(None)) - design.shifts
-    )
     if batch.X.is_sparse:
+        from scipy import sparse
+
+        cells = sparse.csr_array(batch.X.take(slice(None)).astype(float))
         cells.data -= design.shifts[cells.indices]
+    else:
+        cells = batch.X.dense(slice(None)) - design.shifts
     weights = np.ones(batch.rows) if batch.weights is None else batch.weights.astype(float)
     random, squares = np.random.default_rng(seed), (cells * cells).sum(axis=1)
     nearest, centres = np.full(batch.rows, np.inf), list[np.ndarray]()

@@ -95,7 +95,7 @@ def _optimum(
                 near.loss + _penalty_at(problem.penalty, theta),
                 len(near.residuals) - count,
             )
-            gap = max(0.0, cost - bound - rounding)
+            gap = max(0.0, abs(cost - bound) - rounding)
             if not joined or gap <= tol * bound:
                 return theta, cost, gap and gap / max(bound, 1e-300)
             if joined > count:

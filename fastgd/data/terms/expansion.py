@@ -78,7 +78,7 @@ def inputs(formula: Formula, roles: Schema, stated: list[str]) -> tuple[Schema, 
 
 
 def _contrasts(
-    formula: Formula, factors: dict[str, Levels], penalised: bool
+    formula: Formula, factors: dict[str, Levels], purpose: Purpose
 ) -> list[dict[str, bool]]:
     """For each term's factors: whether it leaves out the base, since an earlier term spans that."""
     earlier = [{own.name for own in term} for term in formula.absorbed]
