@@ -36,6 +36,8 @@ REAL = {
 #: The levels of a synthetic table's factors.
 LEVELS = (2, 3, 5, 8, 12, 20, 40, 80, 150, 300)
 _MOST_WITHOUT_HESSIAN = 1_500_000
+#: On more rows scikit-learn takes four times as long as glum, and then runs out of memory.
+_MOST_ONE_HOT = 1_500_000
 
 
 class Answer(NamedTuple):
@@ -203,7 +205,8 @@ def _scikit_models(table, models):
 def table_peers(table, held):
     """Each one's time includes any conversion that it needs."""
     found = {"glum": functools.partial(_glum, table, held)} if peers.installed("glum") else {}
-    if models := peers.installed("sklearn.linear_model"):
+    models = peers.installed("sklearn.linear_model")
+    if models and len(table.frame) <= _MOST_ONE_HOT:
         for name, make in _scikit_models(table, models).items():
             found[f"scikit-learn {name}"] = functools.partial(_scikit, table, held, make)
     return {

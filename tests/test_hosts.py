@@ -193,8 +193,10 @@ def test_an_untested_numba_gets_stock_njit(tmp_path):
 ONE_KERNEL = """
     import sys, numpy as np
     from fastgd.kernels.algebra.cholesky import inner
-    sys.stderr = type("Terminal", (), {"isatty": lambda _: True, "write": sys.stdout.write, "flush":
-    int})() print(inner(np.ones(3), np.ones(3)))
+    class Terminal:
+        isatty, write, flush = lambda _: True, sys.stdout.write, int
+    sys.stderr = Terminal()
+    print(inner(np.ones(3), np.ones(3)))
 """
 
 

@@ -131,8 +131,8 @@ def test_a_weak_l1_on_text(C, streamed):
         Spec(3000, 8000, "logistic", layout="sparse", stored=60, l1=1 / (3000 * C))
     )
     model = fg.fit(fg.Chunks([(data.X, data.y)]), **data.options) if streamed else data.fit()
-    peer = LogisticRegression(C=C, l1_ratio=1, solver="liblinear", tol=1e-5, intercept_scaling=100)
-    peer.set_params(**{"penalty": "l1"} if peer.penalty == "l2" else {}).fit(data.X, data.y)
+    options = {"solver": "liblinear", "tol": 1e-5, "intercept_scaling": 100}
+    peer = LogisticRegression(alpha=1 / C, l1_ratio=1, **options).fit(data.X, data.y)
     assert proved(model)
     assert model.cost <= cost_and_gap(data, peers.theta_of(peer), gap=False)[0]
 

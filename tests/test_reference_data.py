@@ -91,7 +91,7 @@ def test_course_logistic(reference_data):
 
 def agrees_with_scikit_learn(X, y, l2):
     model = fg.fit(X, y, "logistic", l2=l2)
-    peer = LogisticRegression(C=1 / (l2 * len(y)), solver="newton-cholesky", tol=1e-12).fit(X, y)
+    peer = LogisticRegression(alpha=l2 * len(y), solver="newton-cholesky", tol=1e-12).fit(X, y)
     assert model.converged
     close(model.predict_proba(X), peer.predict_proba(X), 0, 1e-5)
 

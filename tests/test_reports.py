@@ -1,7 +1,5 @@
 """Deviance, likelihood, intervals and AUC, against statsmodels and scikit-learn."""
 
-import copy
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -27,7 +25,7 @@ def assert_same_report(frame, formula, loss, kind=None):
     found = fg.summary(model, frame, cov="model", counts=kind == "counts")
     rows = frame.loc[frame.index.repeat(frame.w)].reset_index() if kind == "counts" else frame
     weights = frame.w if kind == "precisions" else None
-    expected = smf.glm(formula, rows, family=copy.copy(FAMILIES[loss]), var_weights=weights).fit(
+    expected = smf.glm(formula, rows, family=FAMILIES[loss], var_weights=weights).fit(
         tol=1e-13
     )
     ours = [found.deviance, found.log_likelihood, found.aic, found.bic]
@@ -49,7 +47,7 @@ def test_reports_match_statsmodels(loss, kind):
     frame["share"] = np.minimum(frame.claims, frame.w) / frame.w
     found = fg.summary(fg.fit(frame, loss="binomial", formula="share ~ x", weights="w"), frame)
     trials = np.column_stack([frame.share * frame.w, (1 - frame.share) * frame.w])
-    expected = sm.GLM(trials, sm.add_constant(frame.x), FAMILIES["logistic"]).fit()
+    expected = sm.GLM(trials, sm.add_constant(frame.x), sm.families.Binomial()).fit()
     close([found.deviance, found.aic], [expected.deviance, expected.aic], 1e-7)
 
 

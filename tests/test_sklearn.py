@@ -102,7 +102,7 @@ def test_in_a_pipeline_searched_in_parallel_and_pickled():
     searches = [
         GridSearchCV(
             make_pipeline(StandardScaler(), estimator),
-            {"logisticregression__C": [1e-3, 1]},
+            {"logisticregression__alpha": [1e3, 1]},
             n_jobs=2,
             cv=2,
         )
@@ -222,7 +222,7 @@ def test_callbacks_see_each_step():
     callback = pytest.importorskip("sklearn.callback")
     data, monitor = problem("logistic"), callback.ScoringMonitor(scoring_train="neg_log_loss")
     fitted = fastgd.sklearn.LogisticRegression().set_callbacks(monitor).fit(data.X, data.y)
-    assert len(monitor.get_logs().data) == 1 + fitted.n_iter_[0]
+    assert len(monitor.get_logs().train_scores) == 1 + fitted.n_iter_[0]
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -145,6 +145,10 @@ class LogisticRegression(Classifier, linear_model.LogisticRegression):
             hooks.end()
         return self
 
+    def set_callbacks(self, *callbacks: Any) -> Self:
+        """They are called after each step, whatever `solver` is."""
+        return super(linear_model.LogisticRegression, self).set_callbacks(*callbacks)  # type: ignore[no-any-return]
+
     @property
     def _has_callbacks(self) -> bool:
         return bool(getattr(self, "_skl_callbacks", None))
