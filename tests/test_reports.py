@@ -25,9 +25,7 @@ def assert_same_report(frame, formula, loss, kind=None):
     found = fg.summary(model, frame, cov="model", counts=kind == "counts")
     rows = frame.loc[frame.index.repeat(frame.w)].reset_index() if kind == "counts" else frame
     weights = frame.w if kind == "precisions" else None
-    expected = smf.glm(formula, rows, family=FAMILIES[loss], var_weights=weights).fit(
-        tol=1e-13
-    )
+    expected = smf.glm(formula, rows, family=FAMILIES[loss], var_weights=weights).fit(tol=1e-13)
     ours = [found.deviance, found.log_likelihood, found.aic, found.bic]
     close(ours, [expected.deviance, expected.llf, expected.aic, expected.bic_llf], 1e-7)
     close(np.sort(found.standard_errors), np.sort(expected.bse), 1e-5)
