@@ -78,7 +78,7 @@ def ladders(X, loss, ratio):
         enter("LIBLINEAR in a loop", "sklearn", functools.partial(_warm_loop, "liblinear"))
     if loss == "squared" and ratio and tall and not sparse.issparse(X):
         enter("scikit-learn", "sklearn", _lasso_path)
-    enter("glmnet", "glmnet", _glmnet, (1e-7, 1e-9, 1e-11))
+    enter("glmnet", "glmnet", _glmnet, (1e-7, 1e-9, 1e-11, 1e-12, 1e-13))
     if loss == "squared" and ratio and not tall and not sparse.issparse(X):
         enter("scikit-learn", "sklearn", _lasso_path)
     if loss == "logistic" and not sparse.issparse(X):

@@ -76,7 +76,7 @@ def _formula(random, seed):
 
 
 def _loss(random, seed):
-    kind, rows = str(random.choice(more_losses.KINDS)), _count(random, 1e4, 1e6)
+    kind, rows = str(random.choice(list(more_losses.KINDS))), _count(random, 1e4, 1e6)
     contest = more_losses.loss_contest(kind, rows, features := _count(random, 3, 40), seed)
     return f"{kind} {rows:,} × {features}", "array", 8e-6 * rows * features, contest
 

@@ -107,3 +107,13 @@ def test_ica_reduces_to_the_rank_or_refuses():
         fg.ica(X, 5)
     with pytest.raises(ValueError, match="dense"):
         fg.ica(sparse.csr_array(X))
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1.0, 1e30])
+@pytest.mark.parametrize("order", "CF")
+def test_centres_too_close_for_float32_are_told_apart(scale, order):
+    random = np.random.default_rng(0)
+    centres = np.array([[1, 1, 1], [1, 1, 1 + 1e-9], [-900, 0, 0]]) * scale
+    X = np.asarray(centres[random.integers(3, size=999)], order=order)
+    clusters = fg.kmeans(X, 3, start=centres)
+    assert (clusters.predict(X) == ((X[:, None] - centres) ** 2).sum(axis=2).argmin(axis=1)).all()

@@ -3,7 +3,7 @@
 import functools
 
 import numpy as np
-from scipy import special
+from scipy import optimize, special
 
 import fastgd as fg
 from bench import peers
@@ -12,7 +12,6 @@ from bench.problems import Spec, make
 from bench.races.common import Goal, Race, cost_check
 
 LOSSES = Goal("Quantile, negative binomial, probit and hinge", least=10)
-KINDS = "median", "negative binomial", "probit", "squared hinge"
 _L2 = 1e-5
 
 
@@ -36,33 +35,38 @@ def _median(X, y):
     )
 
 
-def _negative_binomial(X, y):
-    """α is estimated, and comes last. glum cannot do that, so it is given the answer."""
+def _negative_binomial(given, X, y):
+    """α comes last. glum cannot estimate it, so its fits alternate with a search for α."""
     import statsmodels.api as sm
 
+    values, counts = np.unique(y, return_counts=True)
+
+    def cost_at(scores, alpha):
+        size, z = 1 / alpha, scores + np.log(alpha)
+        ways = special.gammaln(values + size) - special.gammaln(size) - special.gammaln(values + 1)
+        return ((y + size) * np.logaddexp(0, z) - y * z).mean() - ways @ counts / len(y)
+
     def ours():
-        model = fg.fit(X, y, fg.NegativeBinomial())
+        model = fg.fit(X, y, fg.NegativeBinomial(given))
         return np.append(model.theta, model.alpha)
 
-    alpha = ours()[-1]
-
     def glum(tol):
-        model = peers.installed("glum").GeneralizedLinearRegressor(
-            family=f"negative.binomial ({alpha})", alpha=0, gradient_tol=tol
-        )
-        return np.append(peers.theta_of(model.fit(X, y)), alpha)
+        alpha, options = given or 1.0, {"alpha": 0, "gradient_tol": tol, "warm_start": True}
+        model = peers.installed("glum").GeneralizedLinearRegressor(**options)
+        for last in [True] if given else [False, True]:
+            model.set_params(family=f"negative.binomial ({alpha})").fit(X, y)
+            if not last:
+                cost = functools.partial(cost_at, model.linear_predictor(X))
+                alpha = optimize.minimize_scalar(cost, bounds=(0.01, 5), options={"xatol": 1e-3}).x
+        return np.append(peers.theta_of(model), alpha)
 
     def statsmodels():
         model = sm.NegativeBinomial(y, sm.add_constant(X), check_rank=False)
         return model.fit(method="newton", disp=0).params
 
-    def cost(found):
-        size, z = 1 / found[-1], X @ found[1:-1] + found[0] + np.log(found[-1])
-        ways = special.gammaln(y + size) - special.gammaln(size) - special.gammaln(y + 1)
-        return ((y + size) * np.logaddexp(0, z) - y * z - ways).mean()
-
-    ladder = [functools.partial(glum, tol) for tol in peers.TOLERANCES]
-    return ours, {"glum, given α": ladder, "statsmodels": statsmodels}, cost
+    rivals = {"glum": [functools.partial(glum, tol) for tol in peers.TOLERANCES]}
+    rivals |= {} if given else {"statsmodels": statsmodels}
+    return ours, rivals, lambda found: cost_at(X @ found[1:-1] + found[0], found[-1])
 
 
 def _probit(X, y):
@@ -93,12 +97,21 @@ def _squared_hinge(X, y):
     return lambda: fg.fit(X, y, "squared_hinge", l2=_L2).theta, {"LIBLINEAR": ladder}, cost
 
 
+#: Each kind's entrants, and the loss whose targets it uses.
+KINDS = {
+    "median": (_median, "huber"),
+    "negative binomial": (functools.partial(_negative_binomial, None), "gamma"),
+    "negative binomial at a given α": (functools.partial(_negative_binomial, 0.5), "gamma"),
+    "probit": (_probit, "logistic"),
+    "squared hinge": (_squared_hinge, "logistic"),
+}
+
+
 def loss_contest(kind, rows, features, seed=0):
-    like = {"median": "huber", "negative binomial": "gamma"}.get(kind, "logistic")
+    entrants, like = KINDS[kind]
     data = make(Spec(rows, features, like, seed=seed))
     y = 1.0 * np.random.default_rng(seed).poisson(data.y) if like == "gamma" else data.y
-    makers = dict(zip(KINDS, (_median, _negative_binomial, _probit, _squared_hinge), strict=True))
-    ours, rivals, cost = makers[kind](data.X, y)
+    ours, rivals, cost = entrants(data.X, y)
     return Contest(ours, rivals, cost_check(cost, cost(ours())), forked=kind != "median")
 
 

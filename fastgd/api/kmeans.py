@@ -27,6 +27,8 @@ from fastgd.solvers.kmeans import lloyd, plus_plus
 
 #: The most numbers in all centres. Each thread holds a few copies.
 MOST_NUMBERS = 50_000_000
+#: Kernels hold a row's label in float32, which counts this far.
+MOST_CLUSTERS = 1 << 24
 
 
 class _Labeller(Predictor):
@@ -108,6 +110,8 @@ def cluster(
         check_count(value, name, least, optional=False)
     with contextlib.ExitStack() as stack, np.errstate(all="ignore"):
         design = unlabelled.open_numbers(data, table, stack, "kmeans")
+        if k > MOST_CLUSTERS:
+            raise ValueError(f"k is limited to {MOST_CLUSTERS:,}")
         if k * design.features > MOST_NUMBERS:
             raise ValueError(f"kmeans is limited to {MOST_NUMBERS:,} clusters × features")
         if start is None:

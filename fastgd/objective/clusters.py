@@ -8,39 +8,24 @@ import numpy as np
 from fastgd.data.batch import Batch, Effort, Span
 from fastgd.kernels.passes.lloyd import lloyd_sums
 from fastgd.kernels.simd.registers import LANES
-from fastgd.kernels.storage import Sparse, read_only
+from fastgd.kernels.storage import Sparse
 from fastgd.objective.curvature import column_sums, scores
 from fastgd.objective.design import Design
 from fastgd.runtime.threads import for_each
 
 _NO_LABELS = np.empty(0, np.int32)
-#: Centres are compared in float32 only within these sizes, whose squares it can hold.
-_FLOAT32_RANGE = 1e-12, 1e12
-#: They also have to be this far apart, as a share of the largest square; and few enough to check.
-_LEAST_APART, _MOST_COMPARED = 1e-3, 1 << 26
 
 
 class Centres:
     def __init__(self, values: np.ndarray, shift: np.ndarray | None) -> None:
         self.values, self._shift, squares = values, shift, np.einsum("kj,kj->k", values, values)
         self._padded = np.pad(values, [(0, 0), (0, -values.shape[1] % LANES)])
+        self._padded_shift = np.zeros(self._padded.shape[1])
+        self._padded_shift[: values.shape[1]] = 0.0 if shift is None else shift
         self._planes = np.column_stack([values, -squares / 2])
-        reach = np.sqrt(squares.max())
-        self._narrow = (
-            self._planes.astype(np.float32)
-            if _FLOAT32_RANGE[0] < reach < _FLOAT32_RANGE[1] and self._are_apart(reach)
-            else None
-        )
+        with np.errstate(over="ignore"):
+            self._narrow = self._planes.astype(np.float32)
         self.effort = Effort(1 + len(values) / 8, 0, 8 * values.size)
-
-    def _are_apart(self, reach: float) -> bool:
-        """Whether float32 tells the two closest centres apart by a wide margin."""
-        if self.values.size * len(self.values) > _MOST_COMPARED:
-            return False
-        products = np.einsum("aj,bj->ab", self.values, self.values)
-        squares = products.diagonal() + products.diagonal()[:, None] - 2 * products
-        np.fill_diagonal(squares, np.inf)
-        return bool(squares.min() > _LEAST_APART * reach**2)
 
     def _sparse_sums(self, span: Span, out: np.ndarray) -> Any:
         from scipy import sparse
@@ -72,10 +57,8 @@ class Centres:
         """As `lloyd_sums`."""
         if isinstance(X := span.X, Sparse):
             return self._sparse_sums(span, out)
-        narrow = self._narrow is not None and X.values.dtype == np.float32  # type: ignore[union-attr]
-        shift = read_only(np.zeros(X.columns)) if self._shift is None else self._shift
         sums, totals, cost = lloyd_sums(
-            X, shift, span.weights, self._padded, self._narrow if narrow else self._planes, out
+            X, self._padded_shift, span.weights, self._padded, self._narrow, out
         )
         return sums[:, : X.columns], totals, cost
 

@@ -7,19 +7,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgd.data.batch import Batch, Span, floats, stack
+from fastgd.data.batch import Batch, Effort, Span, floats, stack
 from fastgd.data.matrices.products import gram_layout
 from fastgd.data.matrices.spans import split_rows
 from fastgd.data.sources.source import add_sums
 from fastgd.kernels.passes import groups as kernels
-from fastgd.kernels.storage import LEVELS, NOTHING, read_only
+from fastgd.kernels.simd.registers import LANES
+from fastgd.kernels.storage import LEVELS, NOTHING, Columns, Rows, read_only
 from fastgd.losses.loss import Loss
 from fastgd.objective.curvature import Curvature, Scoring
 from fastgd.objective.problem import Problem
-from fastgd.runtime.threads import fold
+from fastgd.runtime.threads import fold, for_each, thread_count
 
 #: Rows are gathered in pieces of about this many bytes, which are used from cache.
 _PIECE_BYTES = 2 << 20
+#: Up to this many features, a record takes a row faster than a Gram kernel does a sorted one.
+_FEW_FEATURES = 6
 #: Whole groups are fetched from a stream in rounds of about this many bytes.
 _FETCHED_BYTES = 256 << 20
 
@@ -92,6 +95,29 @@ def _moments(loss: Loss, batch: Batch, rows: Any, starts: np.ndarray, _: np.ndar
     return Moments(totals, counted.astype(float), *out)
 
 
+def _moments_in_place(loss: Loss, batch: Batch, codes: np.ndarray, count: int) -> Moments:
+    """With no sorting. Each thread owns some groups, so its sums do not depend on the others."""
+    apart = batch.offset is not None and not loss.link_function.in_units_of_y
+    width, ranges = batch.X.shape[1] + 1 + apart, batch.ranges(Effort(scratch=16))
+    padded = width + -width % LANES
+    out = Moments(*np.empty((2, count)), np.empty((count, width)), np.empty((count, width, width)))
+
+    def of_groups(own: tuple[int, int]) -> None:
+        records = np.zeros((own[1] - own[0], (kernels.PRODUCTS + padded) * padded))
+        for bounds in ranges:
+            part = codes[slice(*bounds)]
+            if part.min() <= own[1] and part.max() > own[0]:
+                X, y, weights, offset = batch.span(*bounds)
+                y = y[:1].astype(float, copy=False)
+                y = np.vstack([y, offset]) if apart else y - offset if offset.size else y
+                kernels.add_to_records(X, read_only(y), weights, part, 1 + own[0], records)
+        kernels.moments_of_records(records, *(field[slice(*own)] for field in out))
+
+    edges = np.linspace(0, count, 1 + min(count, thread_count())).astype(int).tolist()
+    for_each(of_groups, list(itertools.pairwise(edges)))
+    return out
+
+
 def _derivatives(
     loss: Loss, points: Any, batch: Batch, rows: Any, starts: np.ndarray, groups: np.ndarray
 ) -> tuple[np.ndarray]:
@@ -128,15 +154,17 @@ class Grouped:
     def __getstate__(self) -> dict[str, Any]:
         return {name: own for name, own in vars(self).items() if name != "problem"}
 
+    def _codes(self, batch: Batch) -> np.ndarray:
+        """Each row's group, counted from 1."""
+        codes = joint_codes(batch.keys)
+        codes = np.searchsorted(self.joint, codes) + 1 if self._several else codes
+        return read_only(codes.astype(np.uint32, copy=False))
+
     def _order(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         """Where each group starts, and the order of rows, which is empty if they are sorted."""
         if self._sorted:
             return self._sorted  # type: ignore[no-any-return]
-        codes = joint_codes(batch.keys)
-        codes = np.searchsorted(self.joint, codes) + 1 if self._several else codes
-        starts, order = kernels.order_by_group(
-            read_only(codes.astype(np.uint32, copy=False)), 1 + len(self.joint)
-        )
+        starts, order = kernels.order_by_group(self._codes(batch), 1 + len(self.joint))
         self._sorted = (starts[1:], order) if self._remembers else None
         return starts[1:], order
 
@@ -185,7 +213,12 @@ class Grouped:
         return sums if wanted is None else tuple(own[wanted] for own in sums)
 
     def moments(self) -> Moments:
-        """One pass."""
+        """One pass. Dense rows in memory are only sorted if they are so already, and wide."""
+        batch = self.problem.source.first() if self._remembers else None
+        if batch and isinstance(batch.X.part(0, 1), Rows | Columns):
+            codes = self._codes(batch)
+            if batch.X.shape[1] <= _FEW_FEATURES or (codes[1:] < codes[:-1]).any():
+                return _moments_in_place(self.problem.loss, batch, codes, len(self.joint))
         return Moments(*self._reduce(functools.partial(_moments, self.problem.loss), _pooled, None))
 
     def derivatives(self, shifts: np.ndarray, thetas: np.ndarray, wanted: np.ndarray) -> np.ndarray:

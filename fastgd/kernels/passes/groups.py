@@ -1,16 +1,24 @@
-"""Sums for many small groups. Rows come sorted by group, and `starts` says where each begins."""
+"""Sums for many small groups. With `starts`, rows come sorted, and it says where each begins."""
 
 from typing import Any
 
 import numpy as np
-from numba import intp
+from numba import intp, uintp
 
 from fastgd.kernels.products import gram
-from fastgd.kernels.simd.scalars import greater
+from fastgd.kernels.simd.memory import line, lines, load, prefetch, spread, store
+from fastgd.kernels.simd.registers import LANES, LONG, long_vector, multiply_add, square, vector
+from fastgd.kernels.simd.scalars import greater, lesser
+from fastgd.kernels.simd.tile import aligned_zeros, pack, round_up
 from fastgd.kernels.storage import NO_EXTRAS, NOTHING, Rows
 from fastgd.runtime.jit import by_symbol, helper, kernel
 
 _dense_gram = by_symbol(gram.dense_gram)
+#: A group's record is rows of padded width: its weight and count, a row of its own that the sums
+#: are taken around, their sums, and then their products.
+_WEIGHT, _PIVOT, _SUMS, PRODUCTS = range(4)
+#: Rows are packed this many at a time. A record's first lines are fetched this many rows ahead.
+_PACKED_ROWS, _AHEAD = 128, 12
 
 
 @kernel
@@ -62,6 +70,93 @@ def group_moments(
                 centred = upper[a * padded + b] - mean * upper[b * padded + width]
                 products[group, a, b] = products[group, b, a] = centred
     return totals
+
+
+@helper
+def _add_to_record(record: Any, cells: Any, weight: float, padded: int) -> None:
+    """Only the upper triangle of the products is complete."""
+    own, row, is_first = line(record), line(cells), record[0] == 0.0
+    record[0], record[1] = record[0] + weight, record[1] + 1.0
+    for at in range(0, padded, LANES):
+        values = load(vector(), row, at, LANES)
+        if is_first:
+            store(own, values, _PIVOT * padded + at, LANES)
+        apart = values - load(values, own, _PIVOT * padded + at, LANES)
+        store(row, apart, at, LANES)
+        weighted, sums = apart * weight, _SUMS * padded + at
+        store(own, load(values, own, sums, LANES) + weighted, sums, LANES)
+        for top in range(0, at + 1, LANES):
+            products = lines(square(), record, (PRODUCTS + top) * padded, padded, LANES)
+            column = spread(square(), lines(square(), cells, top, 1, LANES), 0)
+            total = multiply_add(column, weighted, load(square(), products, at, LANES))
+            store(products, total, at, LANES)
+
+
+@kernel
+def add_to_records(
+    X: Any, targets: Any, weights: Any, codes: Any, first: int, records: Any
+) -> None:
+    """Add rows in any order to the `records` of the codes from `first` on, and pass over the rest.
+
+    The (columns, rows) `targets` follow X's columns.
+    """
+    width, size = X.columns + len(targets), records.shape[1]
+    padded, count = round_up(width, LANES), uintp(len(records))
+    cells, mine = (
+        aligned_zeros(_PACKED_ROWS * padded + LANES, records),
+        np.empty(_PACKED_ROWS, np.intp),
+    )
+    for start in range(0, X.rows, _PACKED_ROWS):
+        stop, found = lesser(start + _PACKED_ROWS, X.rows), 0
+        for row in range(start, stop):
+            mine[uintp(found)] = row
+            found += uintp(codes[uintp(row)] - first) < count and not (
+                weights.size and weights[row] == 0
+            )
+        if not found:
+            continue
+        pack(
+            (X, None, None),
+            (start, stop),
+            (intp(0), X.columns),
+            cells,
+            (intp(_PACKED_ROWS), padded),
+        )
+        for place in range(len(targets)):
+            for row in range(start, stop):
+                cells[uintp((row - start) * padded + X.columns + place)] = targets[
+                    place, uintp(row)
+                ]
+        for place in range(found):
+            row = mine[uintp(place)]
+            later = (codes[uintp(lesser(row + _AHEAD, X.rows - 1))] - first) * size
+            prefetch(long_vector(), line(records), later, 0, 1)
+            prefetch(long_vector(), line(records), later + LONG, 0, 1)
+            record, weight = (
+                records[uintp(codes[uintp(row)] - first)],
+                weights[row] if weights.size else 1.0,
+            )
+            own = cells[uintp((row - start) * padded) :]
+            if padded == LANES:  # the same, but with no loops left once it is compiled
+                _add_to_record(record, own, weight, intp(LANES))
+            else:
+                _add_to_record(record, own, weight, padded)
+
+
+@kernel
+def moments_of_records(records: Any, totals: Any, rows: Any, means: Any, products: Any) -> None:
+    """As `group_moments`, with each group's count of rows."""
+    width = means.shape[1]
+    padded = round_up(width, LANES)
+    for group in range(len(records)):
+        own = records[group]
+        totals[group], rows[group] = own[_WEIGHT], own[_WEIGHT + 1]
+        for a in range(width):
+            mean = own[_SUMS * padded + a] / own[_WEIGHT] if own[_WEIGHT] else 0.0
+            means[group, a] = own[_PIVOT * padded + a] + mean
+            for b in range(a, width):
+                centred = own[(PRODUCTS + a) * padded + b] - mean * own[_SUMS * padded + b]
+                products[group, a, b] = products[group, b, a] = centred
 
 
 @kernel

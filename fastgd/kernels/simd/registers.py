@@ -175,6 +175,17 @@ def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 @intrinsic
+def where_greater(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """Each lane from `then` where a > b, and from `otherwise` elsewhere."""
+
+    def choose(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", a, b), then, otherwise)
+
+    result: Any = _widest(a, b, then, otherwise)
+    return result(a, b, then, otherwise), functools.partial(_row_by_row, choose)
+
+
+@intrinsic
 def add_rows(_: Any, total: Any, value: Any, factors: Any) -> Any:
     """`total` (one row) plus the sum of the rows of value·factors."""
 
