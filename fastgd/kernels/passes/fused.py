@@ -13,7 +13,7 @@ import numpy as np
 from numba import intp, types
 
 from fastgd.kernels.products.block import block_rows, copy, stretch_rows, total
-from fastgd.kernels.products.dense import ALL_LINES, EVEN_LINES, ODD_LINES
+from fastgd.kernels.products.dense import ALL_LINES, EVEN_LINES, ODD_LINES, add_dots_and_blend
 from fastgd.kernels.products.tiled_block import (
     add_tiled_column_sums,
     add_tiled_scores,
@@ -47,6 +47,8 @@ from fastgd.runtime.jit import allocating, allocating_by_type, by_type, helper, 
 
 #: The columns of the sums of one output: its cost, then its gradient, then room for a vector.
 COST, GRADIENT, EXTRA_COLUMNS = 0, 1, 2 + LONG
+#: Stretches that overlap are this long in each column. Two stay in cache up to this many columns.
+_OVERLAPPED_BYTES, _MOST_OVERLAPPED = 8192, 768
 
 
 @allocating
@@ -88,6 +90,16 @@ def _stretch(X: Any, block: Any, room: Any, own: Any) -> Any:
     return (lambda X, block, room, own: (block, own)) if room == types.none else of_blocks
 
 
+@by_type
+def _overlaps(X: Any, start: Any, room: Any, outputs: Any) -> Any:
+    """Whether the stretch from `start` is scored along with the gradient of the one before."""
+
+    def of_blocks(X: Any, start: Any, room: Any, outputs: Any) -> Any:
+        return outputs == 1 and room[1] > BLOCK and start > 0 and start + room[1] <= X.rows
+
+    return (lambda X, start, room, outputs: False) if room == types.none else of_blocks
+
+
 @helper
 def _copy_fields(source: Any, skipped: int, target: Any, at: int, count: int, outputs: int) -> None:
     for output in range(outputs):
@@ -101,7 +113,9 @@ def _set_scores(view: Any, block: Any, room: Any, model: Any, own: Any, sloped: 
 
     def singly(view: Any, block: Any, room: Any, model: Any, own: Any, sloped: Any) -> None:
         (stretch, fields), theta = _stretch(view[0], block, room, own), model[0]
-        if block[0] == stretch[0]:
+        if block[0] == stretch[0] and not (
+            sloped and _overlaps(view[0], block[0], room, len(theta))
+        ):
             start_scores(view[0], stretch, theta, model[1], fields)
             add_all_scores(view, stretch, theta, fields, intp(EVEN_LINES if sloped else ALL_LINES))
         if room is not None and fields[1] != own[1]:
@@ -117,19 +131,32 @@ def _set_scores(view: Any, block: Any, room: Any, model: Any, own: Any, sloped: 
 
 
 @by_type
-def _add_gradient(view: Any, block: Any, room: Any, slopes: Any, sums: Any) -> Any:
-    def singly(view: Any, block: Any, room: Any, slopes: Any, sums: Any) -> None:
-        stretch, fields = _stretch(view[0], block, room, slopes)
-        if room is not None and fields[1] != slopes[1]:
+def _add_gradient(view: Any, block: Any, room: Any, model: Any, slopes: Any, sums: Any) -> Any:
+    def of_block(view: Any, block: Any, room: Any, model: Any, slopes: Any, sums: Any) -> None:
+        add_all_sums(view, block, slopes, sums, intp(GRADIENT + 1), intp(ODD_LINES))
+
+    def of_stretch(view: Any, block: Any, room: Any, model: Any, slopes: Any, sums: Any) -> None:
+        X, (theta, offset) = view[0], model
+        stretch, fields = _stretch(X, block, room, slopes)
+        if fields[1] != slopes[1]:
             _copy_fields(
                 slopes, intp(0), fields, block[0] - stretch[0], block[1] - block[0], len(sums)
             )
-        if block[1] == stretch[1]:
+        if block[1] == stretch[1] and _overlaps(X, block[1], room, len(sums)):
+            own, spare = fields[0], fields[0][fields[2] :]
+            start_scores(
+                X, (block[1], block[1] + room[1]), theta, offset, (own, fields[2], intp(0))
+            )
+            dots, blend = (own, sums[0][GRADIENT + 1 :]), (theta[0][1:], spare)
+            add_dots_and_blend(view, X.columns, stretch[:2], dots, blend)
+            copy(spare, room[1], own)
+        elif block[1] == stretch[1]:
             add_all_sums(view, stretch, fields, sums, intp(GRADIENT + 1), intp(ODD_LINES))
 
-    def tiled(view: Any, block: Any, room: Any, slopes: Any, sums: Any) -> None:
+    def tiled(view: Any, block: Any, room: Any, model: Any, slopes: Any, sums: Any) -> None:
         add_tiled_column_sums(view[0], block, room, slopes, sums, intp(GRADIENT + 1))
 
+    singly = of_block if room == types.none else of_stretch
     return tiled if _is_tiled(room) else singly
 
 
@@ -150,7 +177,7 @@ def add_block(
         if sloped:
             sums[output, GRADIENT] += total(workspace[fields_of(output) + SLOPE :], count)
     if sloped:
-        _add_gradient(view, block, room, every_output(workspace, SLOPE), sums)
+        _add_gradient(view, block, room, (theta, offset), every_output(workspace, SLOPE), sums)
 
 
 @allocating_by_type
@@ -159,7 +186,9 @@ def _plan(X: Any, outputs: Any, group: Any) -> Any:
 
     def of_columns(X: Any, outputs: Any, group: Any) -> Any:
         rows = stretch_rows(X, outputs)
-        fields = new_fields(outputs if rows > BLOCK else 0, lesser(rows, X.rows))
+        if outputs == 1 and X.columns <= _MOST_OVERLAPPED:
+            rows = lesser(rows, _OVERLAPPED_BYTES // X.values.itemsize)
+        fields = new_fields(1 + outputs if rows > BLOCK else 0, lesser(rows, X.rows))
         return block_rows(X), outputs, (fields, rows)
 
     if group != types.none:

@@ -153,3 +153,28 @@ def add_blend(view: Any, which: Any, span: Any, factors: Any, out: Any, fetch: A
     for index in range(grouped, last):
         single = lines(long_vector(), factors, index - first, 1, 1)
         _blend(long_vector(), view, index, span, single, out, fetch)
+
+
+@helper
+def add_dots_and_blend(view: Any, count: int, span: Any, dots: Any, blend: Any) -> None:
+    """For the first `count` lines: `add_dots` on `span`, and `add_blend` on the next span as long.
+
+    Each is given as (factors, out). The first span is in cache, so that work is done while the next
+    arrives from memory. The spans have whole vectors.
+    """
+    (begin, end), grouped = span, count - count % LANES
+    for index in range(0, grouped, LANES):
+        source = matrix_lines(square(), view[0], index, LANES)
+        shifts, total = line_shifts(square(), view, index, LANES), square()
+        by = spread(square(), lines(square(), blend[0], index, 1, LANES), 0)
+        for at in range(0, end - begin, LANES):
+            ahead = cells(view, source, shifts, end + at, LANES)
+            blended = add_rows(load(square(), line(blend[1]), at, LANES), ahead, by)
+            store(line(blend[1]), blended, at, LANES)
+            factor = load(square(), line(dots[0]), at, LANES)
+            total = multiply_add(cells(view, source, shifts, begin + at, LANES), factor, total)
+        sums = row_sums(total)
+        store(line(dots[1]), load(sums, line(dots[1]), index, LANES) + sums, index, LANES)
+    rest, fetch = (grouped, count), (intp(0), intp(NO_LINES))
+    add_dots(view, rest, span, dots[0], dots[1][grouped:], fetch)
+    add_blend(view, rest, (end, 2 * end - begin), blend[0][grouped:], blend[1], fetch)
