@@ -48,6 +48,13 @@ def _lasso_path(tol, X, y, loss, ratio, strengths):
 
 def _ridge_path(X, y, loss, ratio, strengths):
     means = X.mean(axis=0)
+    if len(X) < X.shape[1]:
+        centred = X - means
+        values, vectors = np.linalg.eigh(centred @ centred.T)
+        coefs = (
+            (y - y.mean()) @ vectors / (values + len(X) * strengths[:, None]) @ vectors.T @ centred
+        )
+        return np.column_stack([y.mean() - coefs @ means, coefs])
     values, vectors = np.linalg.eigh(X.T @ X / len(X) - np.outer(means, means))
     coefs = ((y - y.mean()) @ X / len(X) @ vectors / (values + strengths[:, None])) @ vectors.T
     return np.column_stack([y.mean() - coefs @ means, coefs])

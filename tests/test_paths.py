@@ -167,3 +167,18 @@ def test_a_start_with_other_levels():
 def test_refusals(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         fg.fit_cv(problem().X, problem().y, **options)
+
+
+@pytest.mark.parametrize("shape", [(400, 12), (40, 260)])
+@pytest.mark.parametrize("layout", ["C", "sparse"])
+@pytest.mark.parametrize(("intercept", "standardize"), [(True, True), (True, False), (False, True)])
+def test_a_ridge_path_equals_separate_fits(shape, layout, intercept, standardize):
+    data = problem(rows=shape[0], features=shape[1], layout=layout, outputs=2, weighted=True)
+    data.weights[::7] = 0
+    options = {"intercept": intercept, "standardize": standardize, "weights": data.weights}
+    options["offset"] = np.linspace(0, 3, shape[0])
+    path = fg.fit_path(data.X, data.y, l1_ratio=0, strengths=np.geomspace(1e3, 1e-6, 15), **options)
+    for at in 0, 7, 14:
+        expected = fg.fit(data.X, data.y, l2=path.strengths[at], **options)
+        close(path.costs[at], expected.cost, 2e-9)
+        close(path.model(at).predict(data.X, 0), expected.predict(data.X, 0), 1e-5, 1e-5)

@@ -11,6 +11,7 @@ from fastgd.objective.penalty import Penalty
 from fastgd.objective.problem import Point
 from fastgd.solvers.driver import EXACT
 from fastgd.solvers.paths.one_by_one import Solved
+from fastgd.solvers.paths.spectral import is_ridge_path, ridge_steps
 
 
 def from_gram(
@@ -22,7 +23,11 @@ def from_gram(
     steps, sound = np.empty((len(penalties), *start.shape)), np.ones(len(penalties), bool)
     step, change = start.copy(), np.empty(start.shape[1])
     step[:, 0] -= centres
-    for at, penalty in enumerate(penalties):
+    known = ~sound
+    if is_ridge_path(penalties):
+        steps, known = ridge_steps(H, slopes, penalties)
+    for at in np.flatnonzero(~known).tolist():
+        penalty = penalties[at]
         diagonal[:] = squares + penalty.l2
         for own, slope in zip(step, slopes, strict=True):
             gradient = slope + np.einsum("ij,j->i", H, own)

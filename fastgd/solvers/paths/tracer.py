@@ -15,6 +15,7 @@ from fastgd.solvers.paths.from_gram import from_gram
 from fastgd.solvers.paths.lockstep import in_lockstep
 from fastgd.solvers.paths.one_by_one import Solved, one_by_one
 from fastgd.solvers.paths.screening import screened
+from fastgd.solvers.paths.spectral import is_ridge_path, ridge_in_row_space
 from fastgd.solvers.plan import MANY, MOST_CHEAP, MOST_ROOMY
 from fastgd.solvers.proof import PROMISED
 from fastgd.solvers.start import first_point, plain_start
@@ -138,5 +139,10 @@ class Tracer:
         if wide and copyable and problem.loss.is_plain and l1_ratio and strengths[-1]:
             return screened(problems, strengths, theta, functools.partial(_unscreened, tol))
         if problem.loss.is_squared:
-            return one_by_one(problems, theta, tol)
+            ridge = copyable and is_ridge_path([own.penalty for own in problems])
+            rows = problem.source.size.rows
+            if ridge and rows <= min(problem.size, MOST_ROOMY):
+                return one_by_one(problems, theta, tol, ridge_in_row_space(problems, tol))
+            if not ridge or problem.design.sparse:
+                return one_by_one(problems, theta, tol)
         return _unscreened(tol, problems, strengths, theta)
