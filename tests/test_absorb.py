@@ -11,6 +11,7 @@ import pytest
 import statsmodels.api as sm
 
 import fastgd as fg
+from bench.races import panels
 from bench.races.panels import panel
 from bench.tables import draw_target
 from tests.helpers import close
@@ -212,3 +213,13 @@ def test_refusals(options, message):
     model = fg.fit(frame, "y", features=SLOPES, absorb="worker")
     with pytest.raises(ValueError, match=message):
         fg.summary(model, frame, **options)
+
+
+@pytest.mark.parametrize("options", [{"cluster": ["worker", "year"]}, {"cov": "hc1"}])
+def test_long_spans_are_summed_in_pieces(options, monkeypatch):
+    frame = panels.panel(4000, "workers and years", "poisson", shuffled=True)
+    model = fg.fit(frame, "y", "poisson", features=["x1", "x2"], absorb=["worker", "year"])
+    expected = fg.summary(model, frame, **options)
+    monkeypatch.setattr("fastgd.data.batch._PIECE_ROWS", 300)
+    found = fg.summary(model, frame, **options)
+    close([*found.standard_errors, found.aic], [*expected.standard_errors, expected.aic], 1e-9)

@@ -12,13 +12,14 @@ from fastgd.api.model import Model
 from fastgd.api.prediction import Predictor, means
 from fastgd.data.batch import Batch, Effort, Span
 from fastgd.data.matrices.products import gram_effort, upper_gram
+from fastgd.data.sources.source import add_sums
 from fastgd.errors import listing
 from fastgd.kernels.storage import read_only
 from fastgd.metrics.dense import DenseMetric
 from fastgd.metrics.eliminated import EliminatedMetric
 from fastgd.metrics.factored import FactoredMetric
 from fastgd.objective import peeling
-from fastgd.objective.curvature import Curvature, Scoring, column_sums, scores
+from fastgd.objective.curvature import ColumnSums, Curvature, Scoring, scores
 from fastgd.objective.design import Design
 from fastgd.objective.influence import Sandwich, clusters_of, influence_covariance
 from fastgd.objective.levels import Elimination
@@ -63,7 +64,15 @@ class _Sums(NamedTuple):
     constants: np.ndarray
 
 
-def _sums(scoring: Scoring, theta: np.ndarray, pairs: Any, wanted: Wanted, span: Span) -> Any:
+def _piece_sums(
+    scoring: Scoring,
+    theta: np.ndarray,
+    pairs: Any,
+    wanted: Wanted,
+    gradient: ColumnSums,
+    span: Span,
+) -> Any:
+    """`_Sums` but for the gradient, which it adds to."""
     X, shift, loss = span.X, scoring.shift, scoring.loss
     z = scores(X, shift, theta, span.offset)
     observed = curvature = Curvature(scoring, z, 0.0, span)
@@ -85,9 +94,9 @@ def _sums(scoring: Scoring, theta: np.ndarray, pairs: Any, wanted: Wanted, span:
         if weights.size
         else X.rows
     )
+    gradient.add(X, shift, slopes)
     return (
         np.array(uppers),
-        column_sums(X, shift, slopes),
         pearson,
         rows,
         observed.values.sum(axis=1),
@@ -95,9 +104,17 @@ def _sums(scoring: Scoring, theta: np.ndarray, pairs: Any, wanted: Wanted, span:
     )
 
 
+def _sums(scoring: Scoring, theta: np.ndarray, pairs: Any, wanted: Wanted, span: Span) -> Any:
+    gradient = ColumnSums(len(theta), span.X.columns)
+    task = functools.partial(_piece_sums, scoring, theta, pairs, wanted, gradient)
+    pieces = [span] if pairs else (piece for _, piece in span.pieces())
+    uppers, *rest = functools.reduce(add_sums, map(task, pieces))
+    return uppers, gradient.total, *rest
+
+
 def _measure(problem: Problem, theta: np.ndarray, wanted: Wanted, pairs: Any) -> _Sums:
     task = functools.partial(_sums, problem.scoring, theta, pairs, wanted)
-    effort = Effort(problem.outputs, 96 * problem.outputs, 8 * theta.size)
+    effort = Effort(problem.outputs, 96 * problem.outputs, 32 * theta.size)
     if pairs:
         effort = gram_effort(problem.size, 2 * len(pairs), effort.scratch, problem.design.head.X)
     found = _Sums(*problem.source.over_spans(task, effort))
@@ -177,9 +194,13 @@ def _sandwich(
     root = None
     if wanted.kind == "hc3":
         root = metric.factor.solve(metric.factor.root).reshape(-1, *metric.block) / np.sqrt(weight)
-    covariance = influence_covariance(
-        problem, theta, Sandwich(directions / weight, root, wanted.repeated)
+    used = flat.any(axis=1)  # beside absorbed effects, the centred intercept has no direction
+    own = influence_covariance(
+        problem, theta, Sandwich(directions[used] / weight, root, wanted.repeated)
     )
+    used = np.tile(used, len(own) // used.sum())
+    covariance = np.zeros((len(used),) * 2)
+    covariance[np.ix_(used, used)] = own
     if (covariance.diagonal() < 0).any():  # as two ways of clustering can give
         values, vectors = np.linalg.eigh(covariance)
         return np.asarray(vectors * np.maximum(values, 0.0) @ vectors.T)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -20,13 +20,15 @@ from fastgd.data.matrices.matrix import Matrix, Selection, dense_matrix, storage
 from fastgd.data.matrices.spans import split_rows
 from fastgd.data.matrices.sparse import sparse_matrix
 from fastgd.kernels.products.matrix_products import transpose
-from fastgd.kernels.storage import NOTHING, Storage, read_only
+from fastgd.kernels.storage import NOTHING, Storage, Table, read_only
 from fastgd.runtime.threads import fold
 
 Result = TypeVar("Result")
 _NO_TARGETS = read_only(np.empty((0, 0)))
 # What has to be converted is converted in pieces that are still in cache when they are used.
 _CONVERTED_BYTES = 4 << 20
+#: A piece's scores, slopes and curvatures fit the second-level cache.
+_PIECE_ROWS = 1 << 15
 
 
 class Span(NamedTuple):
@@ -36,6 +38,16 @@ class Span(NamedTuple):
     y: np.ndarray
     weights: np.ndarray
     offset: np.ndarray
+
+    def pieces(self) -> Iterator[tuple[slice, Span]]:
+        """A table's span is long if it has many levels to sum. Its pieces stay in cache."""
+        if not isinstance(X := self.X, Table) or X.rows <= _PIECE_ROWS:
+            yield slice(0, X.rows), self
+            return
+        for start in range(0, X.rows, _PIECE_ROWS):
+            own = slice(start, min(start + _PIECE_ROWS, X.rows))
+            y = read_only(np.ascontiguousarray(self.y[:, own]))
+            yield own, Span(X.between(start, own.stop), y, self.weights[own], self.offset[own])
 
 
 class Effort(NamedTuple):

@@ -11,12 +11,9 @@ from fastgd.data.matrices.level_sums import Arrangement, add_level_sums, arrange
 from fastgd.data.matrices.products import upper_gram
 from fastgd.data.sources.source import add_sums
 from fastgd.kernels.products.level_sums import spread_out
-from fastgd.kernels.storage import NO_EXTRAS, NOTHING, Table, read_only
+from fastgd.kernels.storage import NO_EXTRAS, NOTHING
 from fastgd.objective.curvature import Curvature, Scoring
 from fastgd.objective.problem import Problem
-
-#: A span is long if its table is large, so curvatures are worked out for this many rows at a time.
-_PIECE_ROWS = 1 << 15
 
 
 class Links(NamedTuple):
@@ -24,19 +21,6 @@ class Links(NamedTuple):
 
     codes: list[np.ndarray]
     weights: np.ndarray
-
-
-def _pieces(span: Span) -> list[tuple[slice, Span]]:
-    X = span.X
-    assert isinstance(X, Table)
-    pieces = []
-    for start in range(0, X.rows, _PIECE_ROWS):
-        own = slice(start, min(start + _PIECE_ROWS, X.rows))
-        y = read_only(np.ascontiguousarray(span.y[:, own]))
-        pieces.append(
-            (own, Span(X.between(own.start, own.stop), y, span.weights[own], span.offset[own]))
-        )
-    return pieces
 
 
 def _on_span(
@@ -47,7 +31,7 @@ def _on_span(
     corners: Any = 0.0
     tables, linked = np.zeros((len(pairs), *layout.shape())), len(eliminated) > 1
     curvatures = np.empty(span.X.rows) if linked and (span.weights.size or not squared) else NOTHING
-    for rows, piece in [(slice(None), span)] if squared else _pieces(span):
+    for rows, piece in [(slice(None), span)] if squared else span.pieces():
         curvature = None if squared else Curvature.at(scoring, theta, damping, piece)
         (X, shift), own = dense_part(piece.X, scoring.shift, layout), []  # type: ignore[arg-type]
         for pair, table in zip(pairs, tables, strict=True):

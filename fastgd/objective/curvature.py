@@ -36,11 +36,23 @@ def scores(X: Storage, shift: Any, theta: np.ndarray, offset: np.ndarray = NOTHI
     return out
 
 
+class ColumnSums:
+    """Adds up factors @ [1 | X - shift] over several pieces of rows."""
+
+    def __init__(self, outputs: int, columns: int) -> None:
+        self._padded = vector_products.new_sums(outputs, columns)
+        self.total = self._padded[:, : 1 + columns]
+
+    def add(self, X: Storage, shift: Any, factors: np.ndarray, squared: Any = None) -> None:
+        factors = read_only(np.ascontiguousarray(factors))
+        vector_products.add_to_sums(X, _any_shift(X, shift), squared, factors, self._padded)
+        self.total[:, 0] += factors.sum(axis=1)
+
+
 def column_sums(X: Storage, shift: Any, factors: np.ndarray, squared: Any = None) -> np.ndarray:
     """factors @ [1 | X - shift]"""
-    shift = _any_shift(X, shift)
-    sums = vector_products.column_sums(X, shift, squared, read_only(np.ascontiguousarray(factors)))
-    return np.column_stack([factors.sum(axis=1), sums])
+    (sums := ColumnSums(len(factors), X.columns)).add(X, shift, factors, squared)
+    return np.ascontiguousarray(sums.total)
 
 
 class Curvature:

@@ -100,7 +100,9 @@ def _moments_in_place(loss: Loss, batch: Batch, codes: np.ndarray, count: int) -
     apart = batch.offset is not None and not loss.link_function.in_units_of_y
     width, ranges = batch.X.shape[1] + 1 + apart, batch.ranges(Effort(scratch=16))
     padded = width + -width % LANES
-    out = Moments(*np.empty((2, count)), np.empty((count, width)), np.empty((count, width, width)))
+    out = Moments(
+        np.empty(count), np.empty(count), np.empty((count, width)), np.empty((count, width, width))
+    )
 
     def of_groups(own: tuple[int, int]) -> None:
         records = np.zeros((own[1] - own[0], (kernels.PRODUCTS + padded) * padded))

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgd.data.batch import Batch, Effort
+from fastgd.data.batch import Batch, Effort, Span
 from fastgd.data.matrices.matrix import storage_of
 from fastgd.data.matrices.products import upper_gram
 from fastgd.data.sources.source import add_sums
 from fastgd.kernels.products.gram import mirrored
 from fastgd.kernels.storage import LEVELS, NOTHING, read_only
-from fastgd.objective.curvature import Curvature, Scoring, column_sums, scores
+from fastgd.objective.curvature import ColumnSums, Curvature, Scoring, scores
 from fastgd.objective.design import Design
 from fastgd.objective.problem import Problem
 from fastgd.runtime.threads import fold
@@ -52,16 +52,17 @@ def _gram(values: np.ndarray, weights: np.ndarray = NOTHING) -> np.ndarray:
     return np.asarray(mirrored(upper, len(values), False))
 
 
-def _on_range(
-    scoring: Scoring, theta: np.ndarray, sandwich: Sandwich, batch: Batch, bounds: tuple[int, int]
-) -> tuple[np.ndarray, list[Any]]:
-    span = batch.span(*bounds)
+def _copies(sandwich: Sandwich, span: Span) -> np.ndarray:
+    return np.where(span.weights > 0, span.weights, 1.0) if sandwich.repeated else NOTHING
+
+
+def _influence(scoring: Scoring, theta: np.ndarray, sandwich: Sandwich, span: Span) -> np.ndarray:
+    """(coefficients, rows)"""
     rows = Curvature.at(scoring, theta, 0.0, span)
-    copies = np.where(span.weights > 0, span.weights, 1.0) if sandwich.repeated else NOTHING
     slopes, moves = rows.slopes, _scores(scoring, sandwich.directions, span.X)
     if sandwich.root is not None:
         leverages = rows.own * (_scores(scoring, sandwich.root, span.X) ** 2).sum(axis=0)
-        leverages /= copies if copies.size else 1.0
+        leverages /= copies if (copies := _copies(sandwich, span)).size else 1.0
         if (leverages > 1 - _FULL_LEVERAGE).any():
             raise ValueError(
                 'some row alone decides a coefficient, as a level of one row does, so cov="hc3" is '
@@ -69,16 +70,35 @@ def _on_range(
             )
         slopes = slopes / (1 - leverages)
     if moves.shape[1] == 1:  # several targets share the directions
-        influence = (slopes[:, None] * moves[:, 0]).reshape(-1, span.X.rows)
-    else:
-        influence = np.einsum("ai,qai->qi", slopes, moves)
+        return np.asarray(slopes[:, None] * moves[:, 0]).reshape(-1, span.X.rows)
+    return np.asarray(np.einsum("ai,qai->qi", slopes, moves))
+
+
+def _on_range(
+    scoring: Scoring, theta: np.ndarray, sandwich: Sandwich, batch: Batch, bounds: tuple[int, int]
+) -> tuple[np.ndarray, list[Any]]:
+    span, influence_of = (
+        batch.span(*bounds),
+        functools.partial(_influence, scoring, theta, sandwich),
+    )
     if batch.keys is None:
-        return _gram(influence, read_only(1 / copies)), []
+        grams = (
+            _gram(influence_of(own), read_only(1 / _copies(sandwich, own)))
+            for _, own in span.pieces()
+        )
+        return functools.reduce(add_sums, grams), []
     keys: Any = batch.keys.part(*bounds)
-    both = []
-    if len(keys.factors) > 1:
-        both.append(_by_key(keys.codes_of(0).astype(np.int64) << 32 | keys.codes_of(1), influence))
-    return column_sums(keys, None, influence), both
+    sums, both = None, []
+    for rows, piece in span.pieces():
+        influence, own = influence_of(piece), keys.between(rows.start, rows.stop)
+        sums = sums or ColumnSums(len(influence), keys.columns)
+        sums.add(own, None, influence)
+        if len(keys.factors) > 1:
+            both.append(
+                _by_key(own.codes_of(0).astype(np.int64) << 32 | own.codes_of(1), influence)
+            )
+    assert sums
+    return sums.total, both
 
 
 def _on_batch(scoring: Scoring, theta: np.ndarray, sandwich: Sandwich, batch: Batch) -> Any:
@@ -91,7 +111,7 @@ def _on_batch(scoring: Scoring, theta: np.ndarray, sandwich: Sandwich, batch: Ba
         )
     task = functools.partial(_on_range, scoring, theta, sandwich, batch)
     return fold(
-        task, batch.ranges(Effort(1 + count, 64 * len(theta) + 32 * count, result)), add_sums
+        task, batch.ranges(Effort(1 + count, 64 * len(theta) + 32 * count, 4 * result)), add_sums
     )
 
 

@@ -15,7 +15,7 @@ from fastgd.data.batch import Batch, Effort, Span
 from fastgd.data.matrices.products import write_scores
 from fastgd.kernels.storage import FIRST_LEVEL, NO_ADDRESSES, NOTHING, Columns, Table, read_only
 from fastgd.losses.links import Link
-from fastgd.objective.curvature import column_sums
+from fastgd.objective.curvature import ColumnSums
 from fastgd.objective.design import Design
 from fastgd.objective.problem import Problem
 
@@ -34,7 +34,7 @@ class Peeled(NamedTuple):
     rows: int
 
 
-def _on_span(factors: int, values: Values, span: Span) -> np.ndarray:
+def _on_span(factors: int, values: Values, count: int, span: Span) -> np.ndarray:
     X = span.X
     assert isinstance(X, Table)
     layout = X.factors[-factors:].copy()
@@ -42,15 +42,18 @@ def _on_span(factors: int, values: Values, span: Span) -> np.ndarray:
     layout[:, FIRST_LEVEL] -= layout[0, FIRST_LEVEL]
     nothing = Columns(NOTHING, 0, X.rows, 0, 0, NO_ADDRESSES)
     levels = X._replace(dense=nothing, factors=read_only(layout), columns=int(columns))
-    weights = span.weights if span.weights.size else np.ones(X.rows)
-    return column_sums(levels, None, np.array(values(span.y[0], weights, span.offset), float))
+    sums = ColumnSums(count, levels.columns)
+    for _, (own, y, weights, offset) in span._replace(X=levels).pieces():
+        weights = weights if weights.size else np.ones(own.rows)
+        sums.add(own, None, np.array(values(y[0], weights, offset), float))
+    return sums.total
 
 
 def level_sums(design: Design, values: Values, count: int) -> np.ndarray:
     """One pass for the `count` values' totals, and then their sums for each absorbed level."""
-    task = functools.partial(_on_span, len(design.absorbed), values)
+    task = functools.partial(_on_span, len(design.absorbed), values, count)
     return design.source.over_spans(
-        task, Effort(count, 16 * count, 8 * count * sum(design.absorbed))
+        task, Effort(count, 16 * count, 24 * count * sum(design.absorbed))
     )
 
 

@@ -47,12 +47,14 @@ def column_sums(X: Matrix, factors: np.ndarray, shift: Any = None) -> np.ndarray
 
     def task(bounds: tuple[int, int]) -> Any:
         part = np.ascontiguousarray(factors[:, bounds[0] : bounds[1]], dtype)
-        return vector_products.column_sums(X.part(*bounds), shift, None, read_only(part))
+        sums = vector_products.new_sums(outputs, X.shape[1])
+        vector_products.add_to_sums(X.part(*bounds), shift, None, read_only(part), sums)
+        return sums
 
     outputs = len(factors)
     least = max(64 * X.shape[1], X.least_span_bytes * X.in_place) * outputs
     ranges = split_rows(X.shape[0], (X.row_bytes + 8) * outputs, least)
-    return np.asarray(fold(task, ranges, add_sums))
+    return np.asarray(fold(task, ranges, add_sums)[:, 1 : 1 + X.shape[1]])
 
 
 def gram_layout(size: int, dtype: Any = np.float64) -> np.ndarray | None:

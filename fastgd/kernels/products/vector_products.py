@@ -143,17 +143,20 @@ def _add_sums(view: Any, factors: Any, plan: Any, sums: Any) -> None:
         for output in range(len(factors)):
             own = fields[0][output * fields[2] :]
             fill_rows(own, block[1] - start, 0.0, factors[output], start, stream_rows_of(X))
-        add_all_sums(view, block, fields, sums, intp(0), visit)
+        add_all_sums(view, block, fields, sums, intp(1), visit)
 
 
 @kernel
-def column_sums(X: Any, shift: Any, squared: Any, factors: Any) -> Any:
-    """factors @ (X - shift), with the cells squared unless `squared` is None.
+def add_to_sums(X: Any, shift: Any, squared: Any, factors: Any, sums: Any) -> None:
+    """sums[:, 1:] += factors @ (X - shift), with the cells squared unless `squared` is None.
 
-    `factors` is (outputs, rows). The result is (outputs, columns), in float64.
+    `factors` is (outputs, rows), and `sums` is from `new_sums`.
     """
     step, visit = _plan(X, len(factors), True)
-    sums = np.zeros((len(factors), X.columns + LONG))
     plan = step, visit, new_fields(len(factors), lesser(step, X.rows))
     _add_sums((in_streams(X, step), shift, squared), factors, plan, sums)
-    return sums[:, : X.columns]
+
+
+def new_sums(outputs: int, columns: int) -> np.ndarray:
+    """Zeros, with a place for the ones before the columns, and room for a vector after them."""
+    return np.zeros((outputs, 1 + columns + LONG))
