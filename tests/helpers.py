@@ -48,7 +48,10 @@ def start_python(code, cwd=ROOT, **variables):
 
 
 def output_of(process):
-    out, errors = process.communicate(timeout=600)
+    try:
+        out, errors = process.communicate(timeout=600)
+    finally:
+        process.kill()
     assert process.returncode == 0, out + errors
     return out.strip()
 

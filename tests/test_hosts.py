@@ -77,7 +77,8 @@ def test_affinity_and_forked_workers():
 
 def test_ctrl_c_stops_a_long_fit():
     process = start_python("""
-        import fastgd as fg
+        import signal, fastgd as fg
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
         def started(step):
             if step.index == 1: print("started", flush=True)
         try:

@@ -128,11 +128,17 @@ class Csv(Reader):
         size = min(
             max(_BLOCK_BYTES, _LEAST_BLOCK_ROWS * self._layout.longest_line), _MOST_BLOCK_BYTES
         )
-        blocks, lock = enumerate(self._blocks(stream, size)), threading.Lock()
+        blocks, lock = enumerate(self._blocks(stream, size)), threading.RLock()
 
         def task(_: int) -> list[Any]:
-            with lock:
+            try:  # `with` would leave the lock held if Ctrl-C came just as it was taken
+                lock.acquire()
                 place, block = next(blocks, (None, None))
+            finally:
+                try:  # noqa: SIM105 (Ctrl-C can also land in `suppress`)
+                    lock.release()
+                except RuntimeError:  # it came while waiting
+                    pass
             return [] if block is None else [(place, self._converted(block))]
 
         while found := fold(task, range(max(2, _PIECE_BYTES // size)), operator.add):

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastgd.data.matrices.products import column_sums, row_products
 from fastgd.objective.penalty import Penalty
 from fastgd.objective.problem import Problem
+from fastgd.objective.weighted_rows import WeightedRows
 from fastgd.solvers.driver import Stop
 from fastgd.solvers.paths.one_by_one import Solved
 from fastgd.solvers.proof import PROMISED
@@ -55,25 +55,9 @@ def ridge_steps(
 def ridge_in_row_space(problems: Sequence[Problem], tol: float | None) -> list[Solved | None]:
     """For wide data in memory. One pass then proves the fits, and any that it cannot is None."""
     first, penalties = problems[0], [own.penalty for own in problems]
-    batch, shift, scale = first.design.head, first.design.shift, 1 / first.penalty.l2[1:]
-    y, weights, offset = batch.targets_of(0, batch.rows)
-    shares = (weights if weights.size else np.ones(batch.rows)) / batch.weight
-    y, roots, centring = (
-        y - (offset if offset.size else 0.0),
-        np.sqrt(shares),
-        shares * first.intercept,
-    )
-    K = row_products(batch.X, shift, scale)
-    first.refuse_non_finite(K.diagonal(), y)
-    K -= centring @ K
-    K -= (K @ centring)[:, None]
-    y_means, means = y @ centring, column_sums(batch.X, centring[None], shift)[0]
-    amounts = (
-        roots * _solutions(K * roots * roots[:, None], (y - y_means[:, None]) * roots, penalties)[0]
-    )
-    amounts -= amounts.sum(axis=2, keepdims=True) * centring
-    coefs = scale * column_sums(batch.X, amounts.reshape(-1, batch.rows), shift)
-    coefs = coefs.reshape(len(problems), first.outputs, -1)
+    rows = WeightedRows(first)
+    coefs = rows.coefficients(_solutions(rows.products, rows.targets, penalties)[0])
+    y_means, means = rows.y_means, rows.means
     thetas, found = np.dstack([y_means - coefs @ means, coefs]), list[Solved | None]()
     for problem, theta, sums in zip(problems, thetas, first.sums_of_each(thetas), strict=True):
         _, cost, slopes, _ = point = problem.point(theta, sums)
