@@ -61,9 +61,9 @@ def demo(*arguments):
 
 
 def test(*arguments):
-    run(
-        environment("[all]", "test"), "-m", "pytest", *_PYTEST_OPTIONS, "-m", "not slow", *arguments
-    )
+    """BLAS gets one thread, since its spinning ones would hold up the other test processes."""
+    command = "-m", "pytest", *_PYTEST_OPTIONS, "-m", "not slow", *arguments
+    run(environment("[all]", "test"), *command, OPENBLAS_NUM_THREADS="1")
 
 
 def slow(*arguments):

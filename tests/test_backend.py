@@ -50,6 +50,7 @@ def test_objective_checks_its_arguments():
         fg.Objective([1, 2], [1, 2])(np.array([0, np.nan]))
 
 
+@pytest.mark.slow
 def test_kernels_inside_prange():
     least_squares, matvec, logistic = (
         fg.kernels.least_squares,

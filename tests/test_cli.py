@@ -124,6 +124,7 @@ def command(*arguments, **variables):
     )
 
 
+@pytest.mark.slow
 def test_a_terminal_that_lacks_some_letters():
     TABLE.replace({"t001": "Łódź"}).to_csv("rows.csv", index=False)
     shown = command(

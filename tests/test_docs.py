@@ -14,9 +14,14 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(python|pycon|console)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda page: page.name
-)
+EXAMPLES = [
+    pytest.param(page, id=page.name, marks=[pytest.mark.slow] * ("fg.precompile(" in text))
+    for page in PAGES
+    if BLOCK.search(text := page.read_text())
+]
+
+
+@pytest.mark.parametrize("page", EXAMPLES)
 def test_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "example"}

@@ -201,6 +201,7 @@ ONE_KERNEL = """
 """
 
 
+@pytest.mark.slow
 def test_an_entry_that_cannot_be_loaded_is_compiled_again_with_one_line(tmp_path):
     announced = ["fastgd: compiling code for this kind of work ...", "3.0"]
     assert run_python(ONE_KERNEL, FASTGD_CACHE_DIR=str(tmp_path)).splitlines() == announced
@@ -315,6 +316,7 @@ def test_a_child_exits_cleanly_and_a_thread_outlives_the_main_one(tmp_path):
 
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs interval timers")
+@pytest.mark.slow
 def test_ctrl_c_at_any_moment_arrives_as_itself(tmp_path):
     code = f"""
         import signal, time, numpy as np, pandas as pd, fastgd as fg

@@ -74,6 +74,7 @@ def test_every_container_gives_the_same_fit_and_is_unchanged(name, loss):
     assert y.flags.writeable
 
 
+@pytest.mark.slow
 def test_more_than_two_billion_cells_in_a_mapped_file(tmp_path):
     cells = np.memmap(tmp_path / "cells", np.float32, "w+", shape=(2**21 + 1, 2**10))
     cells[-1, -1] = 5

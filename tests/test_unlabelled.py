@@ -44,7 +44,7 @@ def test_kmeans_follows_lloyd_s_steps(kind, features, k, steps):
     clusters = fg.kmeans(KINDS[kind](X), k, weights, start, max_steps=steps)
     close(clusters.centres, expected.cluster_centers_, 1e-9, 1e-11)
     close(clusters.cost * clusters.sizes.sum(), expected.inertia_)
-    assert np.array_equal(clusters.predict(KINDS[kind](X)), expected.labels_)
+    assert np.array_equal(np.asarray(clusters.predict(KINDS[kind](X))), expected.labels_)
     assert (np.diff(clusters.history) <= 0).all()
 
 
