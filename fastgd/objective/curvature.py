@@ -8,7 +8,7 @@ import numpy as np
 from fastgd.data.batch import Span
 from fastgd.kernels.passes.row_terms import row_terms
 from fastgd.kernels.products import vector_products
-from fastgd.kernels.storage import NOTHING, Sparse, Storage, read_only
+from fastgd.kernels.storage import NOTHING, Sparse, Storage, Table, read_only
 from fastgd.losses.loss import Loss
 
 #: At this score an exponential tail has underflowed.
@@ -26,7 +26,9 @@ class Scoring(NamedTuple):
 
 def _any_shift(X: Storage, shift: Any) -> Any:
     """In such a pass, subtracting zeros costs dense data nothing, and it saves kernels."""
-    return read_only(np.zeros(X.columns)) if shift is None and not isinstance(X, Sparse) else shift
+    if shift is not None or isinstance(X, Sparse):
+        return shift
+    return read_only(np.zeros((X.dense if isinstance(X, Table) else X).columns))  # levels have none
 
 
 def scores(X: Storage, shift: Any, theta: np.ndarray, offset: np.ndarray = NOTHING) -> np.ndarray:
@@ -85,7 +87,7 @@ class Curvature:
 
     @classmethod
     def at(cls, scoring: Scoring, theta: np.ndarray, damping: float, span: Span) -> Curvature:
-        if theta[:, 1:].any():
+        if isinstance(span.X, Table) or theta[:, 1:].any():  # its levels may outnumber the rows
             z = scores(span.X, scoring.shift, theta, span.offset)
         else:  # as at the start of a fit, where X need not be read
             z = theta[:, :1] + (span.offset if span.offset.size else np.zeros(span.X.rows))

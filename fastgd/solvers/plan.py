@@ -25,7 +25,8 @@ MANY, _DIAGONAL_BEATS_SAMPLE = 200, 400
 _FEWEST_STEPS, _LEAST_BUDGET, _MOST_STEPS = 20, 50, 2000
 #: Coordinate descent needs more Newton steps than this only on nearly collinear columns.
 _MOST_COORDINATE_STEPS = 100
-#: With this many rows for each column, a small Hessian is quicker than a copy of X by columns.
+#: With this many rows for each column, a small Hessian is quicker than a copy of X by columns,
+#: unless a start leaves it only a step or two to serve.
 _TALL = 8
 #: A sample with this many rows for each parameter can prove a point that is already optimal.
 _PROVING_ROWS = 4
@@ -185,7 +186,7 @@ def _kinked(shape: Shape) -> list[Stage]:
         stages.append(Stage(Kind.CLASSES))
     newton = [Stage(Kind.WORKING_SET)]
     if shape.sparse and shape.in_memory and shape.all_l1:
-        tall = shape.rows > _TALL * shape.size
+        tall = shape.rows > _TALL * shape.size and not shape.has_start
         newton.insert(tall, Stage(Kind.COORDINATES, _MOST_COORDINATE_STEPS))
     return [*stages, *newton, *_by_lbfgs(shape, math.inf), Stage(Kind.ITERATIVE)]
 

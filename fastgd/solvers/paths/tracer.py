@@ -30,7 +30,9 @@ _OVERWHELMING = 1e6
 
 def _is_tall(problem: Problem) -> bool:
     streamed, parameters = not problem.source.in_memory, problem.size * problem.coupled_outputs
-    return parameters <= MOST_CHEAP and (streamed or problem.source.size.rows >= _TALL * parameters)
+    sparse = problem.design.sparse and problem.design.factors is None and not streamed
+    most = MANY if sparse and problem.penalty.has_l1 else MOST_CHEAP  # coordinates need no Hessian
+    return parameters <= most and (streamed or problem.source.size.rows >= _TALL * parameters)
 
 
 def suits_gram(problem: Problem) -> bool:
