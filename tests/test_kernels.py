@@ -131,3 +131,13 @@ def test_fit_on_shifted_columns(variant, rows, columns, padded):
     y = np.random.default_rng(1).standard_normal(rows)
     model = fg.fit(X, y)
     close(model.predict(X), with_ones(plain) @ np.linalg.lstsq(with_ones(plain), y)[0], 0, 1e-10)
+
+
+def test_overlapping_stretches_with_an_offset_and_a_shift():
+    random = np.random.default_rng(3)
+    X, (weights, offset) = random.random((9001, 23)) + 100, random.random((2, 9001))
+    y, options = random.poisson(np.exp(offset)), {"weights": weights, "offset": offset}
+    by_columns = fg.fit(np.asfortranarray(X), y, "poisson", **options)
+    close(by_columns.cost, fg.fit(X, y, "poisson", **options).cost, 1e-10)
+    slopes = weights * (np.exp(X @ by_columns.coef + by_columns.intercept + offset) - y)
+    close(slopes @ (X - 100) / len(X), np.zeros(23), 0, 1e-5)
