@@ -78,9 +78,14 @@ def _merged(count: int, combine: Callable[..., Any], total: Sums, other: Sums) -
     return total
 
 
+def _keeps_offset_apart(loss: Loss, batch: Batch) -> bool:
+    """Whether the offset gets a column of its own, since it cannot be taken off y."""
+    return batch.offset is not None and not loss.link_function.in_units_of_y
+
+
 def _moments(loss: Loss, batch: Batch, rows: Any, starts: np.ndarray, _: np.ndarray) -> Moments:
     count, features = len(starts) - 1, batch.X.shape[1]
-    apart = batch.offset is not None and not loss.link_function.in_units_of_y
+    apart = _keeps_offset_apart(loss, batch)
     cells = np.empty((starts[-1], width := features + 1 + apart))
     cells[:, :features] = batch.X.dense(rows) if batch.X.is_sparse else batch.X.take(rows)
     cells[:, features] = batch.y[rows].reshape(len(cells), -1)[:, 0]  # type: ignore[index]
@@ -97,7 +102,7 @@ def _moments(loss: Loss, batch: Batch, rows: Any, starts: np.ndarray, _: np.ndar
 
 def _moments_in_place(loss: Loss, batch: Batch, codes: np.ndarray, count: int) -> Moments:
     """With no sorting. Each thread owns some groups, so its sums do not depend on the others."""
-    apart = batch.offset is not None and not loss.link_function.in_units_of_y
+    apart = _keeps_offset_apart(loss, batch)
     width, ranges = batch.X.shape[1] + 1 + apart, batch.ranges(Effort(scratch=16))
     padded = width + -width % LANES
     out = Moments(
@@ -215,7 +220,7 @@ class Grouped:
         return sums if wanted is None else tuple(own[wanted] for own in sums)
 
     def moments(self) -> Moments:
-        """One pass. Dense rows in memory are only sorted if they are so already, and wide."""
+        """One pass. Dense rows in memory are summed in place, unless they are wide and sorted."""
         batch = self.problem.source.first() if self._remembers else None
         if batch and isinstance(batch.X.part(0, 1), Rows | Columns):
             codes = self._codes(batch)

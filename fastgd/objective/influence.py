@@ -77,27 +77,23 @@ def _influence(scoring: Scoring, theta: np.ndarray, sandwich: Sandwich, span: Sp
 def _on_range(
     scoring: Scoring, theta: np.ndarray, sandwich: Sandwich, batch: Batch, bounds: tuple[int, int]
 ) -> tuple[np.ndarray, list[Any]]:
-    span, influence_of = (
-        batch.span(*bounds),
-        functools.partial(_influence, scoring, theta, sandwich),
-    )
+    pieces = batch.span(*bounds).pieces()
+    influence_of = functools.partial(_influence, scoring, theta, sandwich)
     if batch.keys is None:
         grams = (
-            _gram(influence_of(own), read_only(1 / _copies(sandwich, own)))
-            for _, own in span.pieces()
+            _gram(influence_of(own), read_only(1 / _copies(sandwich, own))) for _, own in pieces
         )
         return functools.reduce(add_sums, grams), []
     keys: Any = batch.keys.part(*bounds)
-    sums, both = None, []
-    for rows, piece in span.pieces():
+    coefficients, coupled = sandwich.directions.shape[:2]
+    sums, both = ColumnSums(coefficients * len(theta) // coupled, keys.columns), []
+    for rows, piece in pieces:
         influence, own = influence_of(piece), keys.between(rows.start, rows.stop)
-        sums = sums or ColumnSums(len(influence), keys.columns)
         sums.add(own, None, influence)
         if len(keys.factors) > 1:
             both.append(
                 _by_key(own.codes_of(0).astype(np.int64) << 32 | own.codes_of(1), influence)
             )
-    assert sums
     return sums.total, both
 
 
