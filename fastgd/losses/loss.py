@@ -31,6 +31,8 @@ class Family(NamedTuple):
     saturated: Callable[..., Any] | None = None
     #: A score at which its endless tails are well under way, and their slopes have not underflowed.
     far: float = 30.0
+    #: Whether, if it is convex, moving a score by t changes its curvature by at most eᵗ times.
+    self_concordant: bool = False
 
 
 _FAMILIES = {
@@ -40,14 +42,14 @@ _FAMILIES = {
     "pinball": Family(False),
     "probit": Family(True, "fixed", trusted=True, saturated=likelihoods.binomial),
     "cloglog": Family(True, "fixed", trusted=True, saturated=likelihoods.binomial, far=5.0),
-    "negative_binomial": Family(True, "fixed", True, True, likelihoods.negative_binomial),
-    "logistic": Family(True, "fixed", trusted=True, saturated=likelihoods.binomial),
-    "softmax_block": Family(True, "fixed", trusted=True, saturated=likelihoods.categorical),
-    "poisson": Family(True, "fixed", saturated=likelihoods.poisson),
-    "gamma": Family(
-        False, "estimated", trusted=True, curvature_has_y=True, saturated=likelihoods.gamma
+    "negative_binomial": Family(
+        True, "fixed", True, True, likelihoods.negative_binomial, self_concordant=True
     ),
-    "tweedie": Family(True, "estimated", curvature_has_y=True),
+    "logistic": Family(True, "fixed", True, False, likelihoods.binomial, self_concordant=True),
+    "softmax_block": Family(True, "fixed", trusted=True, saturated=likelihoods.categorical),
+    "poisson": Family(True, "fixed", saturated=likelihoods.poisson, self_concordant=True),
+    "gamma": Family(False, "estimated", True, True, likelihoods.gamma, self_concordant=True),
+    "tweedie": Family(True, "estimated", curvature_has_y=True, self_concordant=True),
 }
 
 

@@ -48,11 +48,16 @@ def apply_loss(
     return types.void(types.intp, types.float64, workspace, types.intp, types.intp), emit
 
 
-@intrinsic
-def own_field(_: Any) -> Any:
-    """BLOCK numbers on the stack. LLVM knows that they overlap no field of the workspace."""
+def _on_the_stack(dtype: Any) -> Any:
+    """An intrinsic for BLOCK values. LLVM knows that they overlap no field of the workspace."""
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return cgutils.alloca_once(builder, ir.DoubleType(), size=BLOCK)
+    def allocate(_: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return cgutils.alloca_once(builder, context.get_value_type(dtype), size=BLOCK)
 
-    return types.CPointer(types.float64)(), emit
+        return types.CPointer(dtype)(), emit
+
+    return intrinsic(allocate)
+
+
+own_field, own_bytes = _on_the_stack(types.float64), _on_the_stack(types.uint8)

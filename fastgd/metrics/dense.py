@@ -12,6 +12,8 @@ from fastgd.metrics.factor import Factor
 from fastgd.metrics.factored import FactoredMetric
 from fastgd.metrics.metric import Proposal
 from fastgd.metrics.working_set import violations
+from fastgd.objective.design import Design
+from fastgd.objective.penalty import Penalty
 from fastgd.objective.problem import Point, Problem
 from fastgd.runtime.threads import for_each
 
@@ -19,6 +21,20 @@ from fastgd.runtime.threads import for_each
 _FLOAT32_WEAKEST = 1e-4
 #: From this side on, an output's lasso step is worth a hand-off to another thread.
 _THREADED_SIDE = 64
+#: This share of l1 is far above a slope's rounding, and moves the optimal J only by its square.
+_HAIR = 1e-8
+
+
+def _untied(penalty: Penalty, design: Design) -> Penalty:
+    """With each level's l1 a hair off the others'.
+
+    All levels of a factor add up to the intercept. With an even number of them, J is flat along
+    that direction between two kinks, and only rounding would say which end to take.
+    """
+    if design.factors is None:
+        return penalty
+    places = np.arange(len(penalty.l1), dtype=float)
+    return penalty.times(1 + _HAIR * np.sin(places**2) * (places > design.dense_columns), 1.0)
 
 
 def bounded_steps(
@@ -114,6 +130,10 @@ class DenseMetric(FactoredMetric):
 
     def overlooks(self, point: Point) -> bool:
         if self.columns is None:
+            # A bounded step asks for the factor itself if it meets a direction without curvature.
+            bounded = not self.problem.penalty.smooth and self.reference is None
+            if bounded and "factor" not in vars(self):
+                return bool(self._flat(point.gradient)[:, self.diagonal.ravel() <= 0].any())
             return super().overlooks(point)
         return bool((violations(self.problem, point)[:, ~self.exact] > 0).any())
 
@@ -139,6 +159,7 @@ class DenseMetric(FactoredMetric):
 
     def _bounded_step(self, point: Point) -> Proposal:
         penalty, H = self.problem.penalty, np.ascontiguousarray(self._hessian)
+        penalty = _untied(penalty, self.problem.design)
         H, bounds = H.reshape(self.side, -1), penalty.bounds(self.block[0], self.entries)
         thetas, gradients = (
             np.array(self._flat(v), order="C") for v in (point.theta, point.gradient)

@@ -10,18 +10,25 @@ to change by δ = u − r, the row's term is at most δ²/2h.
 """
 
 import functools
+import math
 import operator
 from typing import NamedTuple
 
 import numpy as np
 
 from fastgd.data.batch import Effort, Span
+from fastgd.data.tables.coded_matrix import CodedMatrix
 from fastgd.objective.curvature import Curvature, Scoring, Tails, column_sums, scores
 from fastgd.objective.problem import Problem
 from fastgd.objective.vectors import inner
 
 #: A score with less curvature than this, without its weight, has no say in how settled a fit is.
 _LEAST_CURVATURE = 1e-6
+#: Up to this drift and this move of the scores, the bound without a pass is under ten times the
+#: gain. Up to the third, the old curvature is so near that its step is sure to gain.
+_MOST_DRIFT, _MOST_MOVE, _SMALL_DRIFT = 2.0, 0.02, 0.3
+#: A damped row's slope is at most its loss, so its term and the shrinkage are each under half this.
+_DAMPED_TERMS = 2.0
 
 
 class DualSums(NamedTuple):
@@ -36,7 +43,7 @@ class DualSums(NamedTuple):
     move: float
     #: The largest loss of a row that u takes off the end of its tail, or -1 if there is none.
     drained: float
-    #: The least loss of any row, negated, so that it merges as the last three do.
+    #: The least loss of any row, negated, so that it merges as the last three do; or NaN.
     lowest: float
 
 
@@ -114,6 +121,28 @@ def dual_sums(
     found = rows.source.over_spans(task, effort, _merged)
     weight = rows.source.size.weight / share
     return DualSums._make((*(own / weight for own in found[:4]), *found[4:]))
+
+
+def bounded_sums(
+    rows: Problem, step: np.ndarray, drift: np.ndarray, gain: float, damped_cost: float
+) -> DualSums | None:
+    """Bounds on `dual_sums` with no pass, if the step and the `drift` since the metric are short.
+
+    A table's scores move by at most what its numbers' ranges and its factors' largest effects
+    allow. A self-concordant loss then keeps its curvature within a known factor (Bach, 2010).
+    `damped_cost` is J times the damping, which bounds the terms of rows that were damped.
+    """
+    X, loss = rows.design.head.X, rows.loss
+    usable = loss.family.self_concordant and loss.is_convex and rows.source.in_memory
+    if not (usable and isinstance(X, CodedMatrix)) or rows.floor:
+        return None
+    move, drifted = (X.largest_score(rows.design.shifts, own) for own in (step, drift))
+    if not (drifted <= _MOST_DRIFT and move <= _MOST_MOVE):
+        return None
+    growth = math.exp(drifted)
+    terms = gain * growth / (1 - growth * move) + _DAMPED_TERMS * move * damped_cost
+    actual = gain if drifted <= _SMALL_DRIFT else gain * growth
+    return DualSums(terms, gain, actual, 0.0, 0.0, move, -1.0, math.nan)
 
 
 def _least_on_span(scoring: Scoring, theta: np.ndarray, span: Span) -> float:

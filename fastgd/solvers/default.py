@@ -165,7 +165,7 @@ def run_stage(
         return (
             yield from descend(stages.preconditioned(stage, problem, shape, judge, point), point)
         )
-    if stage.sample_rows:
+    if stage.sample_rows > (problem.design.sample.rows if problem.design.sample else 0):
         judge.problem = problem = problem.on(problem.design.sampled(stage.sample_rows))
     return (yield from descend(stages.newton(stage, problem, shape, judge, fit.levels), point))
 

@@ -8,7 +8,7 @@ from fastgd.kernels.passes import compensated
 from fastgd.kernels.solvers.small_squares import WELL_CONDITIONED
 from fastgd.metrics.compiled import PRECISE_CELLS
 from fastgd.metrics.dense import DenseMetric
-from fastgd.metrics.factor import TRUSTED
+from fastgd.metrics.factor import TRUSTED, Factor
 from fastgd.metrics.metric import Proposal
 from fastgd.objective.gram_sums import Quadratic
 from fastgd.objective.problem import Point, Problem
@@ -53,7 +53,16 @@ def _refine(problem: Problem, metric: DenseMetric, theta: np.ndarray, precise: b
     return stop
 
 
-def _by_gram(problem: Problem, start: np.ndarray | None) -> Steps:
+def _weakest(metric: DenseMetric, quadratic: Quadratic, theta: np.ndarray) -> float:
+    """Of the columns in use. Those that l1 holds at zero may be collinear, as all levels are."""
+    if (penalty := metric.problem.penalty).smooth:
+        return metric.factor.weakest
+    used, sums = np.flatnonzero(theta.any(axis=0) | ~penalty.kinked), quadratic.gram_sums
+    factor = Factor(sums.gram[np.ix_(used, used)] / sums.weight + np.diag(penalty.l2[used]))
+    return metric.factor.weakest if factor.doubtful else factor.weakest
+
+
+def _by_gram(problem: Problem, start: np.ndarray | None, wants_root: bool) -> Steps:
     """Yields J at `start`, if there is one, and then steps to the optimum."""
     quadratic = Quadratic(problem)
     if start is not None:
@@ -62,11 +71,12 @@ def _by_gram(problem: Problem, start: np.ndarray | None) -> Steps:
     centre = problem.point(quadratic.centre, quadratic.sums.copy())
     theta = metric.smallest(centre.theta + metric.step(centre).step)
     small = problem.source.size.rows * problem.size * problem.outputs <= PRECISE_CELLS
-    if not small and metric.factor.weakest > WELL_CONDITIONED:
+    if not small and _weakest(metric, quadratic, theta) > WELL_CONDITIONED:
         point, sound = quadratic.estimate(theta)
         if sound and (stop := _judged(problem, point, metric, metric.step(point))):
             yield point
-            return stop._replace(root=metric.factor.root)
+            factored = wants_root or problem.penalty.smooth
+            return stop._replace(root=metric.factor.root) if factored else stop
     stop = yield from _refine(problem, metric, theta, small or metric.factor.weakest < TRUSTED)
     return stop._replace(root=metric.factor.root)
 
@@ -130,4 +140,4 @@ def solve(problem: Problem, shape: Shape, start: np.ndarray | None) -> Steps:
         if stop := (yield from _by_rough_gram(problem, problem.on_sample())):
             return stop
         start = None
-    return (yield from _by_gram(problem, start))
+    return (yield from _by_gram(problem, start, shape.wants_root))

@@ -30,6 +30,8 @@ _MOST_COORDINATE_STEPS = 100
 _TALL = 8
 #: A sample with this many rows for each parameter can prove a point that is already optimal.
 _PROVING_ROWS = 4
+#: With this many for each parameter, even a level that is ten times rarer than most has enough.
+_ROWS_FOR_A_LEVEL = 500
 #: A Hessian for each class is worth it up to this many columns, and this many numbers in all.
 _MOST_BLOCK_SIZE, _MOST_BLOCK_NUMBERS = 512, 1 << 25
 #: With l1, all columns are in the Hessian up to the first number of parameters, or up to the second
@@ -63,7 +65,7 @@ class Stage(NamedTuple):
     kind: Kind
     #: The most steps that it may take.
     budget: float = math.inf
-    #: The rows of a sample that is to be drawn for it.
+    #: The least rows of its sample. If the design's has fewer, another is drawn.
     sample_rows: int = 0
     #: As for `DiagonalMetric`.
     even: bool = False
@@ -129,6 +131,14 @@ def _tries_lbfgs(shape: Shape) -> bool:
     return shape.parameters > (MANY if shape.in_memory else MOST_CHEAP)
 
 
+def _sampled(shape: Shape) -> list[Stage]:
+    """Rare levels need a larger sample than the start does, and codes make its Hessian cheap."""
+    if not shape.has_sample or shape.squared:
+        return []
+    rows = min(shape.rows // 4, _ROWS_FOR_A_LEVEL * shape.parameters)
+    return [Stage(Kind.SAMPLE, sample_rows=rows * (shape.coded and shape.in_memory))]
+
+
 def _smooth(shape: Shape) -> list[Stage]:
     stages, whole = [], Stage(Kind.GRAM if shape.squared else Kind.DENSE)
     if wide := _suits_row_space(shape):
@@ -157,7 +167,7 @@ def _smooth(shape: Shape) -> list[Stage]:
         count = _PROVING_ROWS * shape.parameters
         spare = shape.in_memory and not shape.squared and shape.rows > 2 * count
         return [*stages, *[Stage(Kind.SAMPLE, sample_rows=count)] * spare, whole]
-    return [*stages, *[Stage(Kind.SAMPLE)] * (shape.has_sample and not shape.squared), whole]
+    return [*stages, *_sampled(shape), whole]
 
 
 def _needs_working_set(shape: Shape) -> bool:
@@ -178,7 +188,7 @@ def _kinked(shape: Shape) -> list[Stage]:
     if not _needs_working_set(shape):
         if shape.squared:
             return [Stage(Kind.GRAM)]
-        return [*[Stage(Kind.SAMPLE)] * shape.has_sample, Stage(Kind.DENSE)]
+        return [*_sampled(shape), Stage(Kind.DENSE)]
     stages = []
     if shape.independent and shape.in_memory:
         stages += _by_lbfgs(shape, 2 * shape.dense_fit_time)

@@ -18,7 +18,7 @@ import numpy as np
 from fastgd.metrics.dense import DenseMetric
 from fastgd.metrics.diagonal import Preconditioner
 from fastgd.metrics.metric import MOST_DENSE, Metric, Proposal
-from fastgd.objective.dual import DualSums, dual_sums, least_loss
+from fastgd.objective.dual import DualSums, bounded_sums, dual_sums, least_loss
 from fastgd.objective.problem import Point, Problem
 from fastgd.solvers.descent import LEAST_DAMPING, NOISE, Situation, Verdict
 from fastgd.solvers.driver import Stop
@@ -96,8 +96,22 @@ def _rows_at(
     return dual_sums(rows, [step, point.theta, *older], metric.damping, share, balanced)
 
 
-def bound_on_gap(problem: Problem, point: Point, metric: Metric, proposal: Proposal) -> Bound:
-    """J at the point less its least value is at most this, but for rounding."""
+def _without_a_pass(
+    problem: Problem, point: Point, metric: Metric, proposal: Proposal
+) -> DualSums | None:
+    if metric.problem.source is not problem.source or metric.damping > LEAST_DAMPING:
+        return None
+    drift, damped = point.theta - metric.theta, metric.damping * point.cost
+    return bounded_sums(metric.problem, proposal.step, drift, abs(proposal.gain), damped)
+
+
+def bound_on_gap(
+    problem: Problem, point: Point, metric: Metric, proposal: Proposal, quick: bool = False
+) -> Bound:
+    """J at the point less its least value is at most this, but for rounding.
+
+    If `quick`, it may be a looser bound that takes no pass.
+    """
     penalty, (step, gain, *_) = problem.penalty, proposal
     exact = np.broadcast_to(metric.exact, problem.size)
     if exact.all() and problem.loss.is_squared:  # its model is J itself, or a sample's share of it
@@ -107,7 +121,8 @@ def bound_on_gap(problem: Problem, point: Point, metric: Metric, proposal: Propo
     if exact.all() or not (projected or can_price(problem)):
         if problem.loss.is_squared:
             return Bound(abs(gain) if proposal.solved else math.inf, False, _NO_ROWS)
-        rows = _rows_at(problem, point, metric, step, False)
+        known = _without_a_pass(problem, point, metric, proposal) if quick else None
+        rows = known or _rows_at(problem, point, metric, step, False)
         gap = abs(gain) + max(0.0, rows.terms - rows.modelled) + rows.shrinkage * point.cost
         return Bound(gap if proposal.solved else math.inf, bool(exact.all()), rows)
     rows = _rows_at(problem, point, metric, step, True)
@@ -117,10 +132,10 @@ def bound_on_gap(problem: Problem, point: Point, metric: Metric, proposal: Propo
         rows = _rows_at(problem, point, metric, step, True)
     # Where the step is exact, the pull is known better than a pass can measure it.
     pull, reached = penalty.l2 * point.theta - point.gradient - rows.balance, point.theta + step
-    known = np.where(
+    held = np.where(
         reached == 0, penalty.held(pull), penalty.l1 * np.sign(reached) + penalty.l2 * reached
     )
-    priced, cut = penalty.duality_gap(point.theta, np.where(exact, known, pull))
+    priced, cut = penalty.duality_gap(point.theta, np.where(exact, held, pull))
     return Bound(rows.terms + priced + min(1.0, max(cut, rows.shrinkage)) * point.cost, True, rows)
 
 
@@ -200,13 +215,13 @@ class Judge:
         """Whether rows are so far out that the step may not have felt them."""
         if not self.floor or metric.problem.floor or self._has_optimum:
             return False
-        whole = metric.problem.source is self.problem.source
+        seen = metric.problem.source is self.problem.source and not math.isnan(rows.lowest)
         faint = _FAINT * self._typical_loss
-        if whole and -rows.lowest > faint:
+        if seen and -rows.lowest > faint:
             return False
         if point.cost and not (self.problem.penalty.free.any() and metric.may_hide_rows):
             return False
-        return whole or least_loss(self.problem, point.theta) <= faint
+        return seen or least_loss(self.problem, point.theta) <= faint
 
     def _next_floor(self, point: Point, metric: Metric, drained: float) -> float | None:
         """One that leaves out the drained rows, unless the last such was too like it."""
@@ -279,7 +294,7 @@ class Judge:
         )
         if proposal.gain > allowed + rounding and not may_run:
             return Verdict()
-        bound = bound_on_gap(problem, at, metric, proposal)
+        bound = bound_on_gap(problem, at, metric, proposal, quick=not situation.stuck)
         if bound.rows.drained < 0 and 0 <= point.cost < bound.gap:  # no loss is below zero
             bound = bound._replace(gap=point.cost, is_proved=True)
         bound = bound._replace(gap=bound.gap + max(0.0, point.cost - at.cost))

@@ -32,6 +32,8 @@ FLOAT32_SIZE, _FLOAT32_TIME = 24, 500_000
 #: A Hessian is kept while each gain is under this share of the last: if it costs many passes, as it
 #: does from so many parameters, and if not.
 _REUSE_IF_DEAR, _DEAR_PARAMETERS, _REUSE_IF_CHEAP = 0.2, 128, 0.01
+#: Between those is a table's, which costs a few passes however many levels it has.
+_REUSE_IF_CODED = 0.03
 #: The most parameters in a working set of sparse columns, whose passes are cheap beside a factor.
 _MOST_IN_SPARSE_SET = 2048
 #: A working set starts with up to this many columns, and counts as full at this share.
@@ -217,6 +219,7 @@ def newton(
     dear = rows is not problem or (
         shape.parameters > _DEAR_PARAMETERS and stage.kind is not Kind.ELIMINATED
     )
+    reuse = (_REUSE_IF_CODED if shape.coded else _REUSE_IF_DEAR) if dear else _REUSE_IF_CHEAP
     # Without a factor there is nothing to use again.
     unfactored = stage.kind in (Kind.ITERATIVE, Kind.COORDINATES)
     return Method(
@@ -225,13 +228,13 @@ def newton(
         judge,
         judge.aim,
         problem.penalty,
-        reuse=0.0 if unfactored else _REUSE_IF_DEAR if dear else _REUSE_IF_CHEAP,
+        reuse=0.0 if unfactored else reuse,
         share=min(1.0, rows.source.size.weight / problem.source.size.weight),
         budget=stage.budget,
         memory=0 if levels and levels.factors[1:] else Method.memory,
         is_quadratic=shape.squared,
         names_undetermined=shape.absorbs and shape.smooth,
-        is_dear=rows is problem and shape.parameters > MOST_CHEAP / 4 and stage.kind is Kind.DENSE,
+        is_dear=stage.kind is Kind.DENSE and shape.parameters > MOST_CHEAP / 4 and not shape.coded,
         floor=judge.floor,
         noise=_noise(problem, judge),
     )

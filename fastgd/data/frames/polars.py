@@ -83,14 +83,15 @@ class PolarsFrame(Frame):
             return Coded.of_dictionary(_physical(column), len(categories), read, True)
         if column.dtype in (pl.Object, pl.Decimal) or column.null_count() == len(column):
             return coded_objects(column.to_list())
+        if column.dtype == pl.String:  # in categories of its own, so each cell is hashed once
+            column = column.cast(pl.Categorical(own := pl.Categories.random()))
+            return Coded(_physical(column), own.to_series().to_list())
         distinct = column.drop_nulls().unique()
         values = _listed(distinct)
-        if column.dtype == pl.String:
-            return Coded(_physical(column.cast(pl.Enum(distinct))), values)
         if column.dtype == pl.Categorical:  # its codes are shared with all other such columns
-            own, out = _physical(distinct), np.empty(len(column), np.uint32)
-            places = np.zeros(int(own.max()) + 1, np.int32)
-            places[own] = 1 + np.arange(len(own))
+            codes, out = _physical(distinct), np.empty(len(column), np.uint32)
+            places = np.zeros(int(codes.max()) + 1, np.int32)
+            places[codes] = 1 + np.arange(len(codes))
             Coded(_physical(column), places).recode(places, 0, out)
             return Coded(out.view(np.int32), values, lowest=1)
         new = pl.int_range(len(distinct), dtype=pl.Int32, eager=True)

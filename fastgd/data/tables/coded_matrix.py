@@ -1,6 +1,8 @@
 """A table's numbers, and then its factors' one-hot columns, which are held as codes."""
 
+import functools
 import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,9 +10,11 @@ import numpy as np
 
 from fastgd.data.frames.frame import Numbers
 from fastgd.data.matrices.matrix import Matrix, Selection, gathered
+from fastgd.data.matrices.spans import split_rows
 from fastgd.data.tables.matrix import TableMatrix
 from fastgd.errors import BadRow
 from fastgd.kernels.storage import LEVELS, Table, read_only
+from fastgd.runtime.threads import fold
 
 _CODE_DTYPES = (np.dtype(np.uint8), np.dtype(np.uint16), np.dtype(np.uint32))
 #: Looking a level up and adding to its sum take about as long as reading this many bytes.
@@ -54,6 +58,26 @@ class CodedMatrix(Matrix):
         """Each factor's, as in `Table`."""
         views = [self._buffer.view(dtype) for dtype in _CODE_DTYPES]
         return [views[view][start:][: self.shape[0]] for view, start, *_ in self.factors.tolist()]
+
+    @functools.cached_property
+    def _extremes(self) -> np.ndarray:
+        """The least and the greatest of each number."""
+
+        def of_rows(bounds: tuple[int, int]) -> list[Any]:
+            return [[(own.min(), own.max()) for own in self.numbers.columns(slice(*bounds))]]
+
+        ranges = split_rows(self.shape[0], self.numbers.row_bytes)
+        found = np.reshape(fold(of_rows, ranges, operator.add), (len(ranges), -1, 2))
+        return np.array([found[:, :, 0].min(axis=0), found[:, :, 1].max(axis=0)])
+
+    def largest_score(self, shift: np.ndarray, theta: np.ndarray) -> float:
+        """A bound on the size of any row's score, for a theta of (outputs, 1 + columns)."""
+        dense, sizes = self.dense_columns, np.abs(theta)
+        reaches = np.abs(self._extremes - shift[:dense]).max(axis=0)
+        total = sizes[:, 0] + (sizes[:, 1 : 1 + dense] * reaches).sum(axis=1)
+        for *_, first, count in self.factors.tolist():
+            total += sizes[:, 1 + dense + first :][:, :count].max(axis=1, initial=0.0)
+        return float(total.max())
 
     def part(self, start: int, stop: int) -> Table:
         views: Any = tuple(map(read_only(self._buffer).view, _CODE_DTYPES))

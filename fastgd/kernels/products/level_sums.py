@@ -19,29 +19,29 @@ from fastgd.kernels.storage import CODES_START, FIRST_LEVEL, VIEW
 from fastgd.losses.workspace import BLOCK
 from fastgd.runtime.jit import helper, kernel
 
-#: A large table is far from cache, so a level's row is fetched this many rows before its turn.
-_ROWS_AHEAD = 16
+#: A table of more levels than this is far from cache, so its rows are fetched before their turn.
+_NEAR_TABLE = 1 << 13
 
 
 @helper
-def _look_up(codes: Any, count: int, places: Any, out: Any, step: int) -> None:
+def _look_up(codes: Any, count: int, places: Any, out: Any) -> None:
     for row in range(count):
-        out[uintp(row * step)] = places[codes[row]]
+        out[row] = places[codes[row]]
 
 
 @helper
 def _load_places(X: Any, order: Any, places: Any, start: int, count: int, out: Any) -> None:
-    """For each row of the block, the table's row for its level of each factor in `order`."""
+    """For each factor in `order`, the table's row for each of the block's levels."""
     for turn in range(order.size):
         factor = X.factors[order[turn]]
         first = factor[CODES_START] + X.first + start
         own = places[factor[FIRST_LEVEL] + order[turn] :]
         if factor[VIEW] == 0:
-            _look_up(X.codes[0][first:], count, own, out[turn:], order.size)
+            _look_up(X.codes[0][first:], count, own, out[turn])
         elif factor[VIEW] == 1:
-            _look_up(X.codes[1][first:], count, own, out[turn:], order.size)
+            _look_up(X.codes[1][first:], count, own, out[turn])
         else:
-            _look_up(X.codes[2][first:], count, own, out[turn:], order.size)
+            _look_up(X.codes[2][first:], count, own, out[turn])
 
 
 @helper
@@ -70,23 +70,57 @@ def _load_records(
 
 
 @helper
-def _add_block(
-    rows: Any, factors: int, crossed: int, count: int, weights: Any, records: Any, table: Any
-) -> None:
-    (flat, width), step = table, records.size // BLOCK
-    sums, source = line(flat), line(records)
+def _add_quads(sums: Any, base: int, records: Any, at: int, quads: int) -> None:
+    for own in range(0, 4 * quads, 4):
+        total = load(quad(), sums, base + own, 4) + load(quad(), records, at + own, 4)
+        store(sums, total, base + own, 4)
+
+
+@helper
+def _add_records(table: Any, first: Any, second: Any, count: int, records: Any, quads: int) -> None:
+    """For one factor or two. Two take turns, so a level that repeats need not wait for its sum."""
+    sums, source, width = line(table), line(records), table.shape[1]
     for row in range(count):
-        own, weight = rows[row * factors :], weights[row]
-        ahead = rows[lesser(row + _ROWS_AHEAD, count - 1) * factors :]
-        for factor in range(crossed, factors):
-            prefetch(vector(), sums, intp(ahead[factor]) * width, 0, 1)
-        for factor in range(factors):
-            base = intp(own[factor]) * width
-            for at in range(0, step, 4):
-                total = load(quad(), sums, base + at, 4) + load(quad(), source, row * step + at, 4)
-                store(sums, total, base + at, 4)
-            for earlier in range(lesser(factor, crossed)):
-                flat[uintp(base + step + own[earlier])] += weight
+        _add_quads(sums, intp(first[row]) * width, source, row * 4 * quads, quads)
+        if second is not None:
+            _add_quads(sums, intp(second[row]) * width, source, row * 4 * quads, quads)
+
+
+@helper
+def _add_factors(table: Any, rows: Any, count: int, records: Any, quads: int) -> None:
+    for factor in range(1, len(rows), 2):
+        _add_records(table, rows[factor - 1], rows[factor], count, records, quads)
+    if len(rows) % 2:
+        _add_records(table, rows[len(rows) - 1], None, count, records, quads)
+
+
+@helper
+def _add_pairs(table: Any, step: int, own: Any, earlier: Any, count: int, weights: Any) -> None:
+    """The products of one factor's levels with those of the `earlier` ones, three at a time."""
+    left = len(earlier)
+    while left:
+        a, b, c = earlier[left - 1], earlier[greater(left - 2, 0)], earlier[greater(left - 3, 0)]
+        for row in range(count):
+            sums, weight = table[own[row]], weights[row]
+            sums[uintp(step + a[row])] += weight
+            if left > 1:
+                sums[uintp(step + b[row])] += weight
+            if left > 2:
+                sums[uintp(step + c[row])] += weight
+        left = greater(left - 3, 0)
+
+
+@helper
+def _add_block(rows: Any, crossed: int, count: int, weights: Any, records: Any, table: Any) -> None:
+    step = records.size // BLOCK
+    if step == 4:  # the usual sizes are compiled without their loop
+        _add_factors(table, rows, count, records, intp(1))
+    elif step == 8:
+        _add_factors(table, rows, count, records, intp(2))
+    else:
+        _add_factors(table, rows, count, records, step // 4)
+    for factor in range(1, len(rows)):
+        _add_pairs(table, step, rows[factor], rows[: lesser(factor, crossed)], count, weights)
 
 
 @kernel
@@ -106,15 +140,17 @@ def add_level_sums(
     `places` gives the table's row for each code of one factor after another, code 0 included.
     """
     step = (X.dense.columns + len(extras) + 4) // 4 * 4
-    rows, records = np.empty(BLOCK * order.size, np.uint32), np.zeros(BLOCK * step)
+    rows, records = np.empty((order.size, BLOCK), np.uint32), np.zeros(BLOCK * step)
     own, column = np.empty(BLOCK + LONG), np.empty(BLOCK + LONG)
-    flat = table.reshape(table.size), greater(1, table.shape[1])
     for start in range(0, X.rows, BLOCK):
         count = lesser(BLOCK, X.rows - start)
         fill(own, count, 0.0 if weights.size else 1.0, weights, start)
         _load_places(X, order, places, start, count, rows)
+        for factor in range(crossed, order.size if len(table) > _NEAR_TABLE else 0):
+            for row in range(count):
+                prefetch(vector(), line(table), intp(rows[factor, row]) * table.shape[1], 0, 1)
         _load_records((X.dense, shift, None), extras, centres, (start, count), own, column, records)
-        _add_block(rows, order.size, crossed, count, own, records, flat)
+        _add_block(rows, crossed, count, own, records, table)
 
 
 @kernel
