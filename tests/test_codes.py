@@ -1,5 +1,6 @@
 """Factors held as codes give what their one-hot columns give, and no such columns are made."""
 
+import contextlib
 import tracemalloc
 
 import numpy as np
@@ -9,6 +10,12 @@ import fastgd as fg
 from bench import tables
 from bench.gap import cost_and_gap
 from bench.problems import Data, Spec
+from fastgd.api.problems import Definition, pose
+from fastgd.data.sources.source import Chunk
+from fastgd.metrics.dense import DenseMetric
+from fastgd.solvers import default
+from fastgd.solvers.descent import LEAST_DAMPING
+from fastgd.solvers.proof import bound_on_gap
 from tests.helpers import close
 
 #: Between them: codes of each width, a whole Hessian, one factor eliminated, and several.
@@ -59,3 +66,38 @@ def test_memory_is_the_codes_and_three_numbers_a_row(loss):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     assert peak < (7 + 24) * len(frame)
+
+
+@pytest.mark.parametrize(
+    "levels", [(2, 2, 3, 2, 70, 4, 300, 2), (1, 5, 9, 1, 63), (31, 2, 62)], ids=str
+)
+@pytest.mark.parametrize("numbers", [0, 3, 9])
+def test_small_factors_that_share_a_joint_code(levels, numbers):
+    frame = tables.synthetic(20_001, "squared", levels, numbers)
+    X, y = one_hot_data(frame, "squared", 0, 1).X, frame["Y"].to_numpy()
+    coded, plain = fg.Objective(frame, "Y", l2=1.0), fg.Objective(X, y, l2=1.0)
+    theta = np.random.default_rng(0).normal(size=plain.size)
+    close(coded(theta)[1], plain(theta)[1], 1e-9)
+    close(coded.hessian(theta), plain.hessian(theta), 1e-9)
+
+
+@pytest.mark.parametrize("loss", ["logistic", "poisson", "gamma"])
+@pytest.mark.parametrize("drift", [0.0, 0.1, -0.4])
+def test_the_bound_without_a_pass_holds_and_is_near_the_measured_one(loss, drift):
+    frame = tables.synthetic(5000, loss, (3, 8), numbers=2)
+    with contextlib.ExitStack() as stack:
+        problem = pose(Chunk(frame, "Y"), Definition(loss, l2=1e-3), {}, stack, True).problem
+    best = default.optimum(problem)
+    point = problem.evaluate(best.theta + 1e-3 * (np.arange(problem.size) > 2))
+    older = point.theta + drift * (np.arange(problem.size) > 2)
+    metric = DenseMetric.measured(problem, older, LEAST_DAMPING)
+    quick, measured = (
+        bound_on_gap(problem, point, metric, metric.step(point), own) for own in (True, False)
+    )
+    assert np.isnan(quick.rows.lowest) and quick.rows.move >= measured.rows.move
+    assert point.cost - best.cost <= quick.gap <= 10 * measured.gap
+
+
+def test_a_lasso_on_factors_of_even_sizes_takes_no_pass_for_their_null_directions():
+    model = fg.fit(tables.synthetic(60_000, "squared", (2, 4, 6, 8)), "Y", l1=1e-5)
+    assert model.converged and model.passes <= 2

@@ -22,6 +22,24 @@ from fastgd.objective.vectors import inner, tall_product, transposed_product
 
 #: The levels' effects that cancel a kept column are rounded too, which adds to its own rounding.
 _WITH_LEVELS = 4
+#: A rough projection errs by about a thousandth of this share of a column.
+_LEAST_LEFT = 1e-3
+
+
+def _as_slice(places: np.ndarray) -> Any:
+    """As a slice if they rise without gaps, since that is far quicker to index with."""
+    whole = (
+        len(places)
+        and places[-1] - places[0] == len(places) - 1
+        and (places[1:] > places[:-1]).all()
+    )
+    return slice(places[0], places[-1] + 1) if whole else places
+
+
+def _is_weak(corner: np.ndarray, explained: np.ndarray) -> bool:
+    """Whether the levels leave so little of the kept columns that a rough projection would show."""
+    left = Factor(corner - explained, diagonal=corner.diagonal())
+    return bool(left.doubtful or left.weakest < _LEAST_LEFT)
 
 
 class BorderedFactor(Factor):
@@ -42,9 +60,12 @@ class BorderedFactor(Factor):
     ) -> None:
         (self.kept, self.levels), (corner, cross, self.block) = places, parts
         self._set_scales(*scales)
-        own = first[0].take(self.levels, axis=1)
+        self._where = _as_slice(self.levels)
+        own = np.array(first[0][:, self._where])
         wanted = own.any(axis=1)
         self._projection, explained, solved = self.block.project(cross, own[wanted].T, first[1])
+        if first[1] and not self.block.exact and _is_weak(corner, explained):
+            self._projection, explained, solved = self.block.project(cross, own[wanted].T, None)
         own[wanted] = solved.T
         self._first = first[0], own.T
 
@@ -67,7 +88,7 @@ class BorderedFactor(Factor):
 
     def split(self, right: np.ndarray, cost: float | None = None) -> tuple[np.ndarray, ...]:
         """The Schur complement's right-hand side; and the levels' own, and its solution."""
-        own = right.take(self.levels, axis=1).T
+        own = np.ascontiguousarray(right[:, self._where]).T
         rest = right[:, self.kept] - transposed_product(own, self._projection)
         if right is self._first[0]:
             return rest, own, self._first[1]
@@ -77,10 +98,8 @@ class BorderedFactor(Factor):
         """Whole vectors, in which the `levels` that `split` gave make room for `kept`."""
         whole = np.zeros((len(kept), len(self.varies)))
         whole[:, self.kept] = kept
-        for own, values in zip(
-            whole, (levels - tall_product(self._projection, kept.T)).T, strict=True
-        ):
-            own[self.levels] = values
+        pushed = tall_product(self._projection, -kept.T)
+        whole[:, self._where] = np.add(pushed, levels, out=pushed).T
         return whole
 
     def solve(self, right: np.ndarray) -> np.ndarray:

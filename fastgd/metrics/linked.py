@@ -160,7 +160,8 @@ class Linked:
     @functools.cached_property
     def _factor(self) -> Factor:
         half = self._explained(True)
-        complement = np.diag(self._diagonal) - half - half.T
+        complement = np.negative(half + half.T, out=half)
+        np.einsum("ii->i", complement)[...] += self._diagonal
         complement[0] = complement[:, 0] = 0.0
         return Factor(complement, diagonal=self._diagonal)
 
@@ -250,9 +251,14 @@ class Linked:
     def project(
         self, cross: np.ndarray, right: np.ndarray, cost: float | None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """All share the sweeps. With what is left, an error in P changes crossᵀP by its square."""
-        count = cross.shape[1]
-        costs = np.repeat([0.0, abs(cost or 0.0)], [count, right.shape[1]])
+        """All share the sweeps. With what is left, an error in P changes crossᵀP by its square.
+
+        Where more steps will follow, P is no more exact than the step.
+        """
+        count, cost = cross.shape[1], abs(cost or 0.0)
+        costs = np.repeat(
+            [0.0 if self._is_quadratic else cost * _ROUNDING, cost], [count, right.shape[1]]
+        )
         solved, correction = self._solved(np.hstack([cross, right]), costs)
         projection = np.ascontiguousarray(solved[:, :count])
         explained = correction[:count, :count] + transposed_product(projection, cross)

@@ -13,7 +13,15 @@ import numpy as np
 
 from fastgd.data.batch import Batch, Effort, Span
 from fastgd.data.matrices.products import write_scores
-from fastgd.kernels.storage import FIRST_LEVEL, NO_ADDRESSES, NOTHING, Columns, Table, read_only
+from fastgd.kernels.storage import (
+    FIRST_LEVEL,
+    LEVELS,
+    NO_ADDRESSES,
+    NOTHING,
+    Columns,
+    Table,
+    read_only,
+)
 from fastgd.losses.links import Link
 from fastgd.objective.curvature import ColumnSums
 from fastgd.objective.design import Design
@@ -34,11 +42,11 @@ class Peeled(NamedTuple):
     rows: int
 
 
-def _on_span(factors: int, values: Values, count: int, span: Span) -> np.ndarray:
+def _on_span(absorbed: int, chosen: slice, values: Values, count: int, span: Span) -> np.ndarray:
     X = span.X
     assert isinstance(X, Table)
-    layout = X.factors[-factors:].copy()
-    columns = X.columns - X.dense.columns - layout[0, FIRST_LEVEL]
+    layout = X.factors[-absorbed:][chosen].copy()
+    columns = layout[:, LEVELS].sum()
     layout[:, FIRST_LEVEL] -= layout[0, FIRST_LEVEL]
     nothing = Columns(NOTHING, 0, X.rows, 0, 0, NO_ADDRESSES)
     levels = X._replace(dense=nothing, factors=read_only(layout), columns=int(columns))
@@ -49,11 +57,13 @@ def _on_span(factors: int, values: Values, count: int, span: Span) -> np.ndarray
     return sums.total
 
 
-def level_sums(design: Design, values: Values, count: int) -> np.ndarray:
+def level_sums(
+    design: Design, values: Values, count: int, chosen: slice = slice(None)
+) -> np.ndarray:
     """One pass for the `count` values' totals, and then their sums for each absorbed level."""
-    task = functools.partial(_on_span, len(design.absorbed), values, count)
+    task = functools.partial(_on_span, len(design.absorbed), chosen, values, count)
     return design.source.over_spans(
-        task, Effort(count, 16 * count, 24 * count * sum(design.absorbed))
+        task, Effort(count, 16 * count, 24 * count * sum(design.absorbed[chosen]))
     )
 
 
@@ -66,9 +76,10 @@ def _seen_and_expected(
     ]
 
 
-def level_totals(design: Design, link: Link, intercept: float) -> np.ndarray:
-    """Each absorbed level's weighted sum of y, and what the intercept alone expects of that."""
-    return level_sums(design, functools.partial(_seen_and_expected, link, intercept), 2)[:, 1:]
+def level_totals(design: Design, factor: int, link: Link, intercept: float) -> np.ndarray:
+    """For one absorbed factor: each level's sum of y, and what the intercept alone expects."""
+    values = functools.partial(_seen_and_expected, link, intercept)
+    return level_sums(design, values, 2, slice(factor, factor + 1))[:, 1:]
 
 
 def _without_levels(marks: np.ndarray, batch: Batch) -> Batch:
@@ -85,15 +96,24 @@ def without_levels(design: Design, levels: np.ndarray) -> Design:
     return design.reweighted(functools.partial(_without_levels, marks))
 
 
+def _is_weighted(design: Design) -> bool:
+    """Whether a row may weigh other than 0 or 1, so that its level's weight is not its count."""
+    if not design.source.in_memory:
+        return True
+    weights = design.head.weights
+    return weights is not None and bool((weights * (1 - weights)).any())
+
+
 def _weights(y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> list[np.ndarray]:
     return [weights]
 
 
 def _off_the_limits(
-    highest: float, y: np.ndarray, weights: np.ndarray, offset: np.ndarray
+    highest: float, weighted: bool, y: np.ndarray, weights: np.ndarray, offset: np.ndarray
 ) -> list[np.ndarray]:
     counted = weights > 0
-    return [weights, counted, counted & (y > 0), *[counted & (y < highest)] * (highest < np.inf)]
+    ends = [counted & (y > 0), *[counted & (y < highest)] * (highest < np.inf)]
+    return [counted, *ends, *[weights] * weighted]
 
 
 def peel_infinite(problem: Problem) -> tuple[Design, Peeled]:
@@ -102,15 +122,17 @@ def peel_infinite(problem: Problem) -> tuple[Design, Peeled]:
     limits = np.zeros(sum(design.absorbed))
     if not (loss.is_built_in and loss.family.may_separate and problem.outputs == 1):
         return design, Peeled(limits, level_sums(design, _weights, 1)[0, 1:], 0)
-    two_sided = loss.link_function.gives_probabilities
-    values = functools.partial(_off_the_limits, 1.0 if two_sided else np.inf)
+    two_sided, weighted = loss.link_function.gives_probabilities, _is_weighted(design)
+    values = functools.partial(_off_the_limits, 1.0 if two_sided else np.inf, weighted)
     rows = None
     while True:
-        sums = level_sums(design, values, 3 + two_sided)
-        rows, (weights, counts, above, *below) = rows or sums[1, 0], sums[:, 1:]
+        sums = level_sums(design, values, 2 + two_sided + weighted)
+        rows, (counts, above, *below) = rows or sums[0, 0], sums[: 2 + two_sided, 1:]
         sides = (counts > 0) * (1.0 * (below[0] == 0 if below else 0) - (above == 0))
         if not sides.any():
-            return design, Peeled(limits, weights, int(rows - sums[1, 0]))
+            return design, Peeled(
+                limits, sums[-1, 1:] if weighted else counts, int(rows - sums[0, 0])
+            )
         if any(np.all(sides[own] != 0, where=counts[own] > 0) for own in design.absorbed_ranges):
             raise ValueError(
                 "no row is left to fit: within each level of the absorbed factors, y is always 0"
@@ -133,8 +155,8 @@ def peel_singletons(design: Design, repeated: bool) -> tuple[Design, float, np.n
     Last comes each level's weight, with those rows. If `repeated`, a weight counts that many rows.
     """
     single, left, weights = np.zeros(sum(design.absorbed), bool), design, None
+    plain = repeated or not _is_weighted(design)
     while True:
-        plain = repeated or (left.source.in_memory and left.head.weights is None)
         sums = level_sums(left, functools.partial(_counts, plain), 2 - plain)
         weights, counts = sums[0, 1:] if weights is None else weights, sums[-1, 1:]
         if not (found := counts == 1).any():

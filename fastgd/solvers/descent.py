@@ -73,6 +73,8 @@ class Method:
     penalty: Penalty | None = None
     #: For a Newton metric, it is kept while each gain is under this share of the one before.
     reuse: float | None = None
+    #: It is not even tried again after a gain of more than this share of J.
+    reuse_below: float = math.inf
     #: The share of all weight that the metric's rows have.
     share: float = 1.0
     #: For a preconditioner: after how many steps it is first measured again, and the most steps.
@@ -142,6 +144,7 @@ class _Descent:
         point, method = self.point, self.method
         if self.age:
             outdated = self.damping != self.metric.damping and not method.is_quadratic
+            outdated |= self.last_gain > method.reuse_below * abs(point.cost)
             partial = method.share < 1 or not np.all(self.metric.exact)
             if method.reuse and not (outdated or (partial and self.metric.overlooks(point))):
                 proposal = self.metric.step(point)

@@ -1,6 +1,7 @@
 """For each kind of stage that runs in the loop of descent: its metric, and how it is used."""
 
 import itertools
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -34,6 +35,8 @@ FLOAT32_SIZE, _FLOAT32_TIME = 24, 500_000
 _REUSE_IF_DEAR, _DEAR_PARAMETERS, _REUSE_IF_CHEAP = 0.2, 128, 0.01
 #: Between those is a table's, which costs a few passes however many levels it has.
 _REUSE_IF_CODED = 0.03
+#: A step among linked levels takes sweeps, and an old Hessian seldom serves after a larger gain.
+_LINKED_REUSE = 2e-4
 #: The most parameters in a working set of sparse columns, whose passes are cheap beside a factor.
 _MOST_IN_SPARSE_SET = 2048
 #: A working set starts with up to this many columns, and counts as full at this share.
@@ -220,6 +223,7 @@ def newton(
         shape.parameters > _DEAR_PARAMETERS and stage.kind is not Kind.ELIMINATED
     )
     reuse = (_REUSE_IF_CODED if shape.coded else _REUSE_IF_DEAR) if dear else _REUSE_IF_CHEAP
+    linked = bool(levels and levels.factors[1:])
     # Without a factor there is nothing to use again.
     unfactored = stage.kind in (Kind.ITERATIVE, Kind.COORDINATES)
     return Method(
@@ -229,9 +233,10 @@ def newton(
         judge.aim,
         problem.penalty,
         reuse=0.0 if unfactored else reuse,
+        reuse_below=_LINKED_REUSE if linked and not shape.squared else math.inf,
         share=min(1.0, rows.source.size.weight / problem.source.size.weight),
         budget=stage.budget,
-        memory=0 if levels and levels.factors[1:] else Method.memory,
+        memory=0 if linked else Method.memory,
         is_quadratic=shape.squared,
         names_undetermined=shape.absorbs and shape.smooth,
         is_dear=stage.kind is Kind.DENSE and shape.parameters > MOST_CHEAP / 4 and not shape.coded,

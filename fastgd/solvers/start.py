@@ -37,9 +37,9 @@ def with_level_effects(problem: Problem, theta: np.ndarray) -> np.ndarray:
     design, link = problem.design, problem.loss.link_function
     if not design.absorbed or link.in_units_of_y or problem.outputs > 1:
         return theta
-    totals, expected = level_totals(design, link, theta[0, 0])
-    own = design.absorbed_ranges[int(np.argmax(design.absorbed))]
-    (totals, expected), mean = (totals[own], expected[own]), link.inverse(theta[0, :1].copy())[0]
+    largest = int(np.argmax(design.absorbed))
+    totals, expected = level_totals(design, largest, link, theta[0, 0])
+    own, mean = design.absorbed_ranges[largest], link.inverse(theta[0, :1].copy())[0]
     prior = _PRIOR_ROWS * mean * problem.source.size.weight / problem.source.size.rows
     ratios = (totals + prior) / (expected + prior)
     if link.gives_probabilities:

@@ -43,8 +43,6 @@ class Cells:
         self._marked = f"^({'|'.join(spellings)})$"
 
     def trimmed(self, cells: Any) -> Any:
-        if lowest_byte(cells) > ord(" "):
-            return cells
         cells = compute.ascii_trim_whitespace(cells)
         return _without(cells, compute.is_in(cells, pa.array(self.marks)))
 

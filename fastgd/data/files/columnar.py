@@ -16,7 +16,8 @@ from fastgd.runtime.threads import thread_count
 _SMALL_BYTES = 1 << 20
 _BATCH_CELLS = 1 << 22
 #: Read through a buffer, a streamed file's memory does not depend on the size of its row groups.
-_BUFFER_BYTES = 1 << 16
+#: Each column has one, of its share of the first size, between the other two.
+_BUFFERS_BYTES, _LEAST_BUFFER, _MOST_BUFFER = 32 << 20, 1 << 16, 1 << 20
 
 
 def _batch_rows(columns: int) -> int:
@@ -59,7 +60,8 @@ class Parquet(_Columnar):
         threads = thread_count() > 1 and self._bytes > _SMALL_BYTES
         if not self._rows:
             return
-        with self._opened(0 if whole else _BUFFER_BYTES) as opened:
+        buffer = min(max(_BUFFERS_BYTES // len(columns), _LEAST_BUFFER), _MOST_BUFFER)
+        with self._opened(0 if whole else buffer) as opened:
             if whole:
                 yield opened.read(columns, use_threads=threads)
                 return

@@ -89,8 +89,6 @@ class Csv(Reader):
 
     def _may_hold_rows(self, cells: Any) -> bool:
         """Whether a stray quote may have made one cell of several lines."""
-        if lowest_byte(cells) > ord("\r"):
-            return False
         broken = cells.filter(compute.match_substring_regex(cells, "[\r\n]"))
         most = compute.max(compute.count_substring(broken, self._layout.separator)).as_py()
         return most is not None and most >= len(self._layout.names) - 1
@@ -110,18 +108,21 @@ class Csv(Reader):
 
     def _converted(self, block: Any) -> tuple[dict[str, Any], np.ndarray]:
         """The used columns of a block, and which of its rows are blank."""
-        columns, trimmed = block.columns, self._parsing.cells.trimmed
-        if self._layout.names[-1] is None and trimmed(columns[-1]).null_count < len(block):
+        columns = block.columns
+        for place, cells in enumerate(columns):
+            if (lowest := lowest_byte(cells)) <= ord(" "):
+                self._quotes_in_doubt |= lowest <= ord("\r") and self._may_hold_rows(cells)
+                columns[place] = self._parsing.cells.trimmed(cells)
+        if self._layout.names[-1] is None and columns[-1].null_count < len(block):
             raise pa.ArrowInvalid("a line has more cells than the header")
-        self._quotes_in_doubt |= any(map(self._may_hold_rows, columns))
         blank = np.ones(len(block), bool)
-        for cells in map(trimmed, columns):
+        for cells in columns:
             blank &= cells.null_count > 0 and cells.is_null().to_numpy(zero_copy_only=False)
             if not blank.any():
                 break
         pairs = zip(self.names, columns, strict=False)
         used = {own: cells for own, cells in pairs if own in self._common}
-        return {own: self._typed(self._common[own], trimmed(used[own])) for own in used}, blank
+        return {own: self._typed(self._common[own], used[own]) for own in used}, blank
 
     def _parsed(self, stream: Any) -> Iterator[list[tuple[dict[str, Any], np.ndarray]]]:
         """The blocks of each piece. One thread divides a block while others convert theirs."""

@@ -129,4 +129,4 @@ class Coded(NamedTuple):
         def write(rows: slice, codes: Any) -> Any:
             return recode(*codes, table, out[rows].view(np.uint8), out.itemsize)
 
-        return int(self._over_spans(write, min))
+        return int(self._over_spans(write, min, 4 * len(table)))

@@ -34,12 +34,12 @@ class PandasFrame(Frame):
     def _columns(self) -> list[Any]:
         """Each as NumPy's array or one of pandas' own."""
         native = self._native
-        # Two arrays of the same rows are in the same place only if neither had to be copied.
-        head = native if native.size < 1024 and native.shape[1] < 64 else native.iloc[:1]
-        if (cells := head.to_numpy()).dtype.kind in "biuf" and np.may_share_memory(
-            cells, head.to_numpy()
-        ):
-            return list(native.to_numpy().T)  # a frame of one dtype needs no Series for each column
+        tiny = native.size < 1024 and native.shape[1] < 64  # then its dtypes take longer to list
+        if tiny or all(own.kind in "biuf" for own in native.dtypes.values):
+            # Two arrays of the same rows are in the same place only if neither had to be copied.
+            cells = (head := native if tiny else native.iloc[:1]).to_numpy()
+            if cells.dtype.kind in "biuf" and np.may_share_memory(cells, head.to_numpy()):
+                return list(native.to_numpy().T)  # one dtype needs no Series for each column
         return [own.array if own.dtype.kind == "M" else own.values for _, own in native.items()]
 
     def _column(self, place: int) -> Any:

@@ -244,12 +244,11 @@ def table_batch(schema: Schema, labels: bool, chunk: Chunk) -> Batch:
     )
     for column, values in zip(named, roles, strict=True):
         checked = column and schema.missing != "drop" and values.dtype.kind in "fO"
-        if checked and schema.missing == "fill" and values is roles[0]:
+        if not checked or (schema.missing == "fill" and values is roles[0]):
             continue
-        if (
-            checked
-            and (empty := _gaps(values) & (used if schema.missing == "fill" else True)).any()
-        ):
+        if values.dtype.kind == "f" and not np.isnan(values.min(initial=0)):  # with no mask
+            continue
+        if (empty := _gaps(values) & (used if schema.missing == "fill" else True)).any():
             raise missing_cell(str(column), np.nan, int(empty.argmax()))
     if kept is not None:
         roles = [v[kept] if v is not None and v.ndim else v for v in roles]

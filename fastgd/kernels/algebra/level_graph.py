@@ -46,35 +46,51 @@ def next_places(codes: Any, cursors: Any) -> Any:
 def scatter(places: Any, values: Any, shift: Any, out: Any) -> None:
     """out[places] = values, with `shift` added to all that are not 0."""
     for row in range(places.size):
-        out[places[row]] = values[row] + (shift if values[row] else 0)
+        out[places[row]] = values[row] + shift * (values[row] != 0)
 
 
 @helper
-def _row_total(graph: Any, row: Any, vectors: Any) -> Any:
+def _row_total(graph: Any, factors: int, row: Any, vectors: Any) -> Any:
     total = load(quad(), vectors, 4 * intp(graph.others[0, row]), 4)
-    for factor in range(1, len(graph.others)):
+    for factor in range(1, factors):
         total += load(quad(), vectors, 4 * intp(graph.others[factor, row]), 4)
     return total
 
 
 @helper
-def _sweep(graph: Any, groups: Any, vectors: Any, right: Any, solved: Any, out: Any) -> None:
+def _weighted(values: Any, weights: Any, row: Any) -> Any:
+    return values if weights is None else values * weights[row]
+
+
+@helper
+def _sweep(graph: Any, factors: int, weights: Any, groups: Any, given: Any, out: Any) -> None:
+    vectors, right, solved = given
     for group in range(groups[0], groups[1]):
         first, last = uintp(graph.starts[group]), uintp(graph.starts[group + 1])
         rest = load(quad(), line(right), 4 * group, 4) if right.size else quad()
         for row in range(first, last if vectors.size else first):
-            total = _row_total(graph, row, line(vectors))
-            rest = rest - (total * graph.weights[row] if graph.weights.size else total)
+            rest = rest - _weighted(_row_total(graph, factors, row, line(vectors)), weights, row)
         own = rest * graph.inverses[group]
         if solved.size:
             store(line(solved), own, 4 * group, 4)
             continue
         for row in range(first, last):
-            pull = own + _row_total(graph, row, line(vectors)) if vectors.size else own
-            pull = pull * graph.weights[row] if graph.weights.size else pull
-            for factor in range(len(graph.others)):
+            pull = own + _row_total(graph, factors, row, line(vectors)) if vectors.size else own
+            pull = _weighted(pull, weights, row)
+            for factor in range(factors):
                 at = 4 * intp(graph.others[factor, row])
                 store(line(out), load(quad(), line(out), at, 4) + pull, at, 4)
+
+
+@helper
+def _sweep_with(graph: Any, weights: Any, groups: Any, given: Any, out: Any) -> None:
+    """The usual numbers of factors are compiled without their loop."""
+    if len(graph.others) == 1:
+        _sweep(graph, intp(1), weights, groups, given, out)
+    elif len(graph.others) == 2:
+        _sweep(graph, intp(2), weights, groups, given, out)
+    else:
+        _sweep(graph, len(graph.others), weights, groups, given, out)
 
 
 @kernel
@@ -85,7 +101,10 @@ def sweep(graph: Any, groups: Any, vectors: Any, right: Any, solved: Any, size: 
     those, for the `size` other levels. An empty `vectors` or right-hand side stands for zeros.
     """
     out = np.zeros(0 if solved.size else 4 * size)
-    _sweep(graph, groups, vectors, right, solved, out)
+    if graph.weights.size:
+        _sweep_with(graph, graph.weights, groups, (vectors, right, solved), out)
+    else:
+        _sweep_with(graph, None, groups, (vectors, right, solved), out)
     return out
 
 

@@ -7,7 +7,7 @@ value of a code is its place after `lowest`, counted from 1; anything lower is a
 from typing import Any
 
 import numpy as np
-from numba import uintp
+from numba import uint32, uintp
 
 from fastgd.kernels.simd.scalars import greater, lesser
 from fastgd.runtime.jit import allocating, helper, kernel
@@ -44,8 +44,12 @@ def count_codes(raw: Any, width: int, lowest: int, counted: Any, values: int) ->
     counts, scratch = np.zeros((turns, 1 + values), np.int64), np.empty(_BLOCK, np.uint32)
     for start in range(0, raw.size // width, _BLOCK):
         places, own = _places(raw, width, lowest, start, scratch), counted[start:]
-        for at in range(places.size):
-            counts[uintp(at & (turns - 1)), places[at]] += own[at] if own.size else True
+        whole = 0 if own.size or turns == 1 else places.size - places.size % 4
+        for group in range(whole // 4):
+            for turn in range(4):
+                counts[turn, places[4 * group + turn]] += 1
+        for at in range(uintp(whole), uintp(places.size)):
+            counts[0, places[at]] += own[at] if own.size else True
     for turn in range(1, turns):
         for place in range(1 + values):
             counts[0, place] += counts[turn, place]
@@ -53,11 +57,25 @@ def count_codes(raw: Any, width: int, lowest: int, counted: Any, values: int) ->
 
 
 @helper
-def _translate(places: Any, table: Any, out: Any) -> int:
+def _translate(places: Any, table: Any, step: int, out: Any) -> None:
+    if step < 0:
+        for at in range(places.size):
+            out[at] = table[places[at]]
+    else:  # a loop without look-ups is vectorised
+        for at in range(places.size):
+            out[at] = greater(places[at] - step, 0)
+
+
+@helper
+def _least(places: Any, table: Any, only_missing: bool) -> int:
     least = 0
+    if only_missing:
+        lowest = uint32(1)
+        for at in range(places.size):
+            lowest = lesser(lowest, places[at])
+        return 0 if lowest else lesser(least, table[0])
     for at in range(places.size):
-        code = table[places[at]]
-        out[at], least = greater(code, 0), lesser(least, code)
+        least = lesser(least, table[places[at]])
     return least
 
 
@@ -67,13 +85,21 @@ def recode(raw: Any, width: int, lowest: int, table: Any, out: Any, out_width: i
 
     Returns the least entry that was met, or 0.
     """
+    # Usually only a missing cell has a negative entry, and the levels keep their order.
+    step = 1 - table[1] if table.size > 1 and table[0] <= 0 and table[1] <= 1 else -1
+    clipped, only_missing = np.empty(table.size, np.uint32), True
+    for place in range(table.size):
+        clipped[place] = greater(table[place], 0)
+        only_missing &= place == 0 or table[place] >= 0
+        step = step if place == 0 or table[place] == place - step else -1
     least, scratch = 0, np.empty(_BLOCK, np.uint32)
     for start in range(0, raw.size // width, _BLOCK):
         places, own = _places(raw, width, lowest, start, scratch), out[start * out_width :]
+        least = lesser(least, _least(places, table, only_missing))
         if out_width == 1:
-            least = lesser(least, _translate(places, table, own))
+            _translate(places, clipped, step, own)
         elif out_width == 2:
-            least = lesser(least, _translate(places, table, own.view(np.uint16)))
+            _translate(places, clipped, step, own.view(np.uint16))
         else:
-            least = lesser(least, _translate(places, table, own.view(np.uint32)))
+            _translate(places, clipped, step, own.view(np.uint32))
     return least
