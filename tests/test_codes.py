@@ -83,14 +83,16 @@ def test_small_factors_that_share_a_joint_code(levels, numbers):
 
 @pytest.mark.parametrize("loss", ["logistic", "poisson", "gamma"])
 @pytest.mark.parametrize("drift", [0.0, 0.1, -0.4])
-def test_the_bound_without_a_pass_holds_and_is_near_the_measured_one(loss, drift):
+@pytest.mark.parametrize("sample", [5000, 1500])
+def test_the_bound_without_a_pass_holds_and_is_near_the_measured_one(loss, drift, sample):
     frame = tables.synthetic(5000, loss, (3, 8), numbers=2)
     with contextlib.ExitStack() as stack:
         problem = pose(Chunk(frame, "Y"), Definition(loss, l2=1e-3), {}, stack, True).problem
     best = default.optimum(problem)
     point = problem.evaluate(best.theta + 1e-3 * (np.arange(problem.size) > 2))
     older = point.theta + drift * (np.arange(problem.size) > 2)
-    metric = DenseMetric.measured(problem, older, LEAST_DAMPING)
+    rows = problem.on(problem.design.sampled(sample)).on_sample()
+    metric = DenseMetric.measured(rows, older, LEAST_DAMPING)
     quick, measured = (
         bound_on_gap(problem, point, metric, metric.step(point), own) for own in (True, False)
     )

@@ -133,7 +133,8 @@ class DenseMetric(FactoredMetric):
             # A bounded step asks for the factor itself if it meets a direction without curvature.
             bounded = not self.problem.penalty.smooth and self.reference is None
             if bounded and "factor" not in vars(self):
-                return bool(self._flat(point.gradient)[:, self.diagonal.ravel() <= 0].any())
+                slopes = self.problem.penalty.steepest(point.theta, point.gradient)
+                return bool(self._flat(slopes)[:, self.diagonal.ravel() <= 0].any())
             return super().overlooks(point)
         return bool((violations(self.problem, point)[:, ~self.exact] > 0).any())
 

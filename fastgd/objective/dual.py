@@ -124,23 +124,23 @@ def dual_sums(
 
 
 def bounded_sums(
-    rows: Problem, step: np.ndarray, drift: np.ndarray, gain: float, damped_cost: float
+    rows: Problem, moves: tuple[np.ndarray, np.ndarray], gain: float, share: float, damped: float
 ) -> DualSums | None:
-    """Bounds on `dual_sums` with no pass, if the step and the `drift` since the metric are short.
+    """Bounds on `dual_sums` with no pass, if the `moves` are short: the step, and the drift.
 
-    A table's scores move by at most what its numbers' ranges and its factors' largest effects
-    allow. A self-concordant loss then keeps its curvature within a known factor (Bach, 2010).
-    `damped_cost` is J times the damping, which bounds the terms of rows that were damped.
+    The drift is theta less the metric's. A table's scores move by at most what its numbers' ranges
+    and its factors' largest effects allow. A self-concordant loss then keeps its curvature within a
+    known factor. `damped` is J times the damping, which bounds the terms of rows that were damped.
     """
     X, loss = rows.design.head.X, rows.loss
     usable = loss.family.self_concordant and loss.is_convex and rows.source.in_memory
     if not (usable and isinstance(X, CodedMatrix)) or rows.floor:
         return None
-    move, drifted = (X.largest_score(rows.design.shifts, own) for own in (step, drift))
-    if not (drifted <= _MOST_DRIFT and move <= _MOST_MOVE):
+    move, drifted = (X.largest_score(rows.design.shifts, own) for own in moves)
+    if not (drifted <= _MOST_DRIFT and move <= share * _MOST_MOVE):
         return None
     growth = math.exp(drifted)
-    terms = gain * growth / (1 - growth * move) + _DAMPED_TERMS * move * damped_cost
+    terms = (gain * growth / (1 - growth * move / share) + _DAMPED_TERMS * move * damped) / share
     actual = gain if drifted <= _SMALL_DRIFT else gain * growth
     return DualSums(terms, gain, actual, 0.0, 0.0, move, -1.0, math.nan)
 

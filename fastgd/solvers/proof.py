@@ -87,11 +87,15 @@ def can_price(problem: Problem) -> bool:
     return (1 + len(unpenalised(problem))) * problem.coupled_outputs <= _MOST_PROJECTED
 
 
+def _share(problem: Problem, metric: Metric) -> float:
+    """Of all weight, what the metric's rows have."""
+    return min(1.0, metric.problem.source.size.weight / problem.source.size.weight)
+
+
 def _rows_at(
     problem: Problem, point: Point, metric: Metric, step: np.ndarray, balanced: bool
 ) -> DualSums:
-    rows = metric.problem
-    share = min(1.0, rows.source.size.weight / problem.source.size.weight)
+    rows, share = metric.problem, _share(problem, metric)
     older = [] if metric.theta is point.theta or problem.loss.is_squared else [metric.theta]
     return dual_sums(rows, [step, point.theta, *older], metric.damping, share, balanced)
 
@@ -99,10 +103,10 @@ def _rows_at(
 def _without_a_pass(
     problem: Problem, point: Point, metric: Metric, proposal: Proposal
 ) -> DualSums | None:
-    if metric.problem.source is not problem.source or metric.damping > LEAST_DAMPING:
+    if metric.damping > LEAST_DAMPING:
         return None
-    drift, damped = point.theta - metric.theta, metric.damping * point.cost
-    return bounded_sums(metric.problem, proposal.step, drift, abs(proposal.gain), damped)
+    moves, damped = (proposal.step, point.theta - metric.theta), metric.damping * point.cost
+    return bounded_sums(metric.problem, moves, abs(proposal.gain), _share(problem, metric), damped)
 
 
 def bound_on_gap(
@@ -115,8 +119,7 @@ def bound_on_gap(
     penalty, (step, gain, *_) = problem.penalty, proposal
     exact = np.broadcast_to(metric.exact, problem.size)
     if exact.all() and problem.loss.is_squared:  # its model is J itself, or a sample's share of it
-        share = metric.problem.source.size.weight / problem.source.size.weight
-        return Bound(abs(gain) / min(1.0, share), True, _NO_ROWS)
+        return Bound(abs(gain) / _share(problem, metric), True, _NO_ROWS)
     projected = exact[0] and exact[1 + unpenalised(problem)].all()
     if exact.all() or not (projected or can_price(problem)):
         if problem.loss.is_squared:
