@@ -8,6 +8,7 @@ import numpy as np
 from fastgd.data.batch import Span
 from fastgd.kernels.passes.row_terms import row_terms
 from fastgd.kernels.products import vector_products
+from fastgd.kernels.products.level_effects import add_four_effects
 from fastgd.kernels.storage import NOTHING, Sparse, Storage, Table, read_only
 from fastgd.losses.loss import Loss
 
@@ -36,6 +37,31 @@ def scores(X: Storage, shift: Any, theta: np.ndarray, offset: np.ndarray = NOTHI
     out, shift = np.empty((len(theta), X.rows)), _any_shift(X, shift)
     vector_products.scores(X, shift, theta, offset, out.ravel(), False)
     return out
+
+
+class Scorer:
+    """Gives `scores` for several thetas, on one piece of rows after another.
+
+    `dense_columns` is how many of the columns are numbers, if the others are held as codes.
+    """
+
+    def __init__(self, shift: Any, thetas: np.ndarray, dense_columns: int | None) -> None:
+        self._shift, self._thetas, self._effects = shift, thetas, list[np.ndarray]()
+        if dense_columns is not None:
+            self._thetas, levels = (
+                np.array(thetas[:, : 1 + dense_columns]),
+                thetas[:, 1 + dense_columns :],
+            )
+            self._effects = list(np.zeros((-(-len(thetas) // 4), 1 + levels.shape[1], 4)))
+            for at, own in enumerate(levels):
+                self._effects[at // 4][1:, at % 4] = own
+
+    def __call__(self, X: Storage) -> np.ndarray:
+        """(thetas, rows)"""
+        out = scores(X.dense if isinstance(X, Table) else X, self._shift, self._thetas)
+        for at, effects in enumerate(self._effects):
+            add_four_effects(X, read_only(effects), out[4 * at : 4 * at + 4])
+        return out
 
 
 class ColumnSums:

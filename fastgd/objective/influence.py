@@ -5,17 +5,19 @@ v. Measured on the rows like this, it keeps its digits even where columns are ne
 """
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastgd.data.batch import Batch, Effort, Span
+from fastgd.data.matrices.level_sums import Arrangement, add_level_sums, arrange
 from fastgd.data.matrices.matrix import storage_of
 from fastgd.data.matrices.products import upper_gram
 from fastgd.data.sources.source import add_sums
 from fastgd.kernels.products.gram import mirrored
 from fastgd.kernels.storage import LEVELS, NOTHING, read_only
-from fastgd.objective.curvature import ColumnSums, Curvature, Scoring, scores
+from fastgd.objective.curvature import Curvature, Scorer
 from fastgd.objective.design import Design
 from fastgd.objective.problem import Problem
 from fastgd.runtime.threads import fold
@@ -37,11 +39,6 @@ class Sandwich(NamedTuple):
     repeated: bool
 
 
-def _scores(scoring: Scoring, directions: np.ndarray, X: Any) -> np.ndarray:
-    flat = directions.reshape(-1, directions.shape[2])
-    return scores(X, scoring.shift, flat).reshape(*directions.shape[:2], X.rows)
-
-
 def _by_key(keys: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     distinct, places = np.unique(keys, return_inverse=True)
     return distinct, np.array([np.bincount(places, own, len(distinct)) for own in values])
@@ -52,75 +49,92 @@ def _gram(values: np.ndarray, weights: np.ndarray = NOTHING) -> np.ndarray:
     return np.asarray(mirrored(upper, len(values), False))
 
 
-def _copies(sandwich: Sandwich, span: Span) -> np.ndarray:
-    return np.where(span.weights > 0, span.weights, 1.0) if sandwich.repeated else NOTHING
+class _Influence:
+    """Gives each row's influence on each of `count` coefficients."""
 
+    def __init__(self, problem: Problem, theta: np.ndarray, sandwich: Sandwich) -> None:
+        design, parts = problem.design, [theta, sandwich.directions]
+        parts += [] if sandwich.root is None else [sandwich.root]
+        flat = [own.reshape(-1, problem.size) for own in parts]
+        dense = None if design.factors is None else design.dense_columns
+        self._scorer = Scorer(design.shift, np.concatenate(flat), dense)
+        self._cuts = np.cumsum([len(own) for own in flat[:2]])
+        self._scoring, self._coupled = problem.scoring, sandwich.directions.shape[1]
+        self._repeated, self.outputs = sandwich.repeated, len(theta)
+        self.count = len(sandwich.directions) * len(theta) // self._coupled
 
-def _influence(scoring: Scoring, theta: np.ndarray, sandwich: Sandwich, span: Span) -> np.ndarray:
-    """(coefficients, rows)"""
-    rows = Curvature.at(scoring, theta, 0.0, span)
-    slopes, moves = rows.slopes, _scores(scoring, sandwich.directions, span.X)
-    if sandwich.root is not None:
-        leverages = rows.own * (_scores(scoring, sandwich.root, span.X) ** 2).sum(axis=0)
-        leverages /= copies if (copies := _copies(sandwich, span)).size else 1.0
-        if (leverages > 1 - _FULL_LEVERAGE).any():
-            raise ValueError(
-                'some row alone decides a coefficient, as a level of one row does, so cov="hc3" is '
-                'not defined: use cov="hc1"'
-            )
-        slopes = slopes / (1 - leverages)
-    if moves.shape[1] == 1:  # several targets share the directions
-        return np.asarray(slopes[:, None] * moves[:, 0]).reshape(-1, span.X.rows)
-    return np.asarray(np.einsum("ai,qai->qi", slopes, moves))
+    def copies(self, span: Span) -> np.ndarray:
+        return np.where(span.weights > 0, span.weights, 1.0) if self._repeated else NOTHING
+
+    def __call__(self, span: Span) -> np.ndarray:
+        """(coefficients, rows)"""
+        z, moves, roots = np.split(self._scorer(span.X), self._cuts)
+        rows = Curvature(self._scoring, z + span.offset if span.offset.size else z, 0.0, span)
+        slopes = rows.slopes
+        if len(roots):
+            leverages = rows.own * (roots.reshape(-1, self._coupled, span.X.rows) ** 2).sum(axis=0)
+            leverages /= copies if (copies := self.copies(span)).size else 1.0
+            if (leverages > 1 - _FULL_LEVERAGE).any():
+                raise ValueError(
+                    "some row alone decides a coefficient, as a level of one row does, so "
+                    'cov="hc3" is not defined: use cov="hc1"'
+                )
+            slopes = slopes / (1 - leverages)
+        if self._coupled == 1:  # several targets share the directions
+            return np.asarray(slopes[:, None] * moves).reshape(-1, span.X.rows)
+        by_output = moves.reshape(-1, self._coupled, span.X.rows)
+        return np.asarray(np.einsum("ai,qai->qi", slopes, by_output))
 
 
 def _on_range(
-    scoring: Scoring, theta: np.ndarray, sandwich: Sandwich, batch: Batch, bounds: tuple[int, int]
+    influence_of: _Influence, layout: Arrangement | None, batch: Batch, bounds: tuple[int, int]
 ) -> tuple[np.ndarray, list[Any]]:
+    """`layout` is for the sums of each cluster."""
     pieces = batch.span(*bounds).pieces()
-    influence_of = functools.partial(_influence, scoring, theta, sandwich)
-    if batch.keys is None:
+    if layout is None:
         grams = (
-            _gram(influence_of(own), read_only(1 / _copies(sandwich, own))) for _, own in pieces
+            _gram(influence_of(own), read_only(1 / influence_of.copies(own))) for _, own in pieces
         )
         return functools.reduce(add_sums, grams), []
-    keys: Any = batch.keys.part(*bounds)
-    coefficients, coupled = sandwich.directions.shape[:2]
-    sums, both = ColumnSums(coefficients * len(theta) // coupled, keys.columns), []
+    keys: Any = batch.keys.part(*bounds)  # type: ignore[union-attr]
+    sums, both = np.zeros(layout.shape(influence_of.count)), []
+    centres = read_only(np.zeros(influence_of.count))
     for rows, piece in pieces:
-        influence, own = influence_of(piece), keys.between(rows.start, rows.stop)
-        sums.add(own, None, influence)
+        influence, own = read_only(influence_of(piece)), keys.between(rows.start, rows.stop)
+        add_level_sums(own, layout, (NOTHING, NOTHING, influence, centres), sums)
         if len(keys.factors) > 1:
             both.append(
                 _by_key(own.codes_of(0).astype(np.int64) << 32 | own.codes_of(1), influence)
             )
-    return sums.total, both
+    return sums, both
 
 
-def _on_batch(scoring: Scoring, theta: np.ndarray, sandwich: Sandwich, batch: Batch) -> Any:
-    count = len(sandwich.directions) * len(theta)
-    result = 8 * count * (batch.keys.shape[1] if batch.keys else count)
-    if result > 8 * MOST_CLUSTER_SUMS:
-        raise ValueError(
-            f"clustered errors are limited to {MOST_CLUSTER_SUMS:,} parameters × clusters: "
-            "absorb the largest factors"
-        )
-    task = functools.partial(_on_range, scoring, theta, sandwich, batch)
-    return fold(
-        task, batch.ranges(Effort(1 + count, 64 * len(theta) + 32 * count, 4 * result)), add_sums
-    )
+def _on_batch(influence_of: _Influence, layout: Arrangement | None, batch: Batch) -> Any:
+    count = influence_of.count
+    result = 8 * math.prod(layout.shape(count) if layout else (count, count))
+    effort = Effort(1 + count, 64 * influence_of.outputs + 32 * count, 4 * result)
+    task = functools.partial(_on_range, influence_of, layout, batch)
+    return fold(task, batch.ranges(effort), add_sums)
 
 
 def influence_covariance(problem: Problem, theta: np.ndarray, sandwich: Sandwich) -> np.ndarray:
     """One pass for the sum of the squared influences: of the rows, or of the clusters in `keys`."""
-    task = functools.partial(_on_batch, problem.scoring, theta, sandwich)
-    sums, both = problem.source.reduce(task, add_sums)
-    if problem.design.head.keys is None:
-        return np.asarray(sums)
-    covariance = _gram(np.ascontiguousarray(sums[:, 1:]))
+    influence_of, keys = _Influence(problem, theta, sandwich), problem.design.head.keys
+    if keys is None:
+        task = functools.partial(_on_batch, influence_of, None)
+        return np.asarray(problem.source.reduce(task, add_sums)[0])
+    if influence_of.count * keys.shape[1] > MOST_CLUSTER_SUMS:
+        raise ValueError(
+            f"clustered errors are limited to {MOST_CLUSTER_SUMS:,} parameters × clusters: "
+            "absorb the largest factors"
+        )
+    assert keys.factors is not None
+    layout = arrange(0, keys.factors, None, range(len(keys.factors)))
+    sums, both = problem.source.reduce(functools.partial(_on_batch, influence_of, layout), add_sums)
+    covariance = _gram(sums[1:, : influence_of.count].T)
     if both:  # rows that share both clusters have been counted twice
-        keys, values = zip(*both, strict=True)
-        covariance -= _gram(_by_key(np.concatenate(keys), np.hstack(values))[1])
+        pairs, values = zip(*both, strict=True)
+        covariance -= _gram(_by_key(np.concatenate(pairs), np.hstack(values))[1])
     return covariance
 
 

@@ -10,7 +10,7 @@ expected value takes the place of that clique (Kyng and Sachdeva, 2016; Gao, Kyn
 from typing import Any
 
 import numpy as np
-from numba import intp
+from numba import intp, uintp
 
 from fastgd.kernels.algebra.level_graph import merge_levels
 from fastgd.runtime.jit import allocating, helper, kernel
@@ -18,9 +18,13 @@ from fastgd.runtime.jit import allocating, helper, kernel
 #: The most neighbours whose clique is kept whole: for groups, which are many and whose trees
 #: average out, and for nodes.
 _EXACT_FOR_GROUPS, _EXACT_FOR_NODES = 4, 16
-#: Edges lie in linked lists, one for each end. This is a row of their array. Row 0 is no edge: it
-#: holds the first free row and the number of rows that were ever used.
-_NODE, _WEIGHT, _NEXT = range(3)
+#: A node's edges lie side by side in one pool, as rows of (neighbour, weight). Its list says where
+#: they start, how many they are, and how many fit there. The ground's says where the pool ends.
+_NODE, _WEIGHT = range(2)
+_START, _COUNT, _ROOM = range(3)
+_FIRST_ROOM = 16
+#: New edges wait as rows of (node, node, weight). Those of groups enter the pool this many at once.
+_WAITING = 4096
 
 
 @allocating
@@ -35,17 +39,71 @@ def _with_room(array: Any, rows: int) -> Any:
 
 
 @helper
-def _link(edges: Any, heads: Any, first: int, second: int, weight: float) -> None:
-    for node, other in ((first, second), (second, first)):
+def _neighbours(graph: Any, node: int, weights: Any, nodes: Any) -> int:
+    """List a node's neighbours in `nodes`, and their edges' sums in `weights`; and count them."""
+    edges, lists, gone = graph
+    count, start = 0, lists[node, _START]
+    for at in range(uintp(start), uintp(start + lists[node, _COUNT])):
+        other = uintp(intp(edges[at, _NODE]))
+        weight = 0.0 if gone[other] else edges[at, _WEIGHT]
+        nodes[uintp(count)] = other
+        count += (weights[other] == 0.0) & (weight > 0.0)
+        weights[other] += weight
+    return count
+
+
+@helper
+def _put_back(graph: Any, node: int, nodes: Any, count: int, weights: Any) -> None:
+    """Make these a node's edges, which leaves it no parallel ones, and clear their `weights`."""
+    edges, lists, _ = graph
+    own, lists[node, _COUNT] = edges[lists[node, _START] :], count
+    for a in range(count):
+        own[a, _NODE], own[a, _WEIGHT], weights[nodes[a]] = nodes[a], weights[nodes[a]], 0.0
+
+
+@helper
+def _compact(graph: Any, node: int, work: Any) -> None:
+    """Merge a full list's parallel edges. If that frees too little, it moves to the pool's end."""
+    lists, (weights, nodes) = graph[1], work
+    count = _neighbours(graph, node, weights, nodes)
+    if 3 * count > 2 * lists[node, _ROOM]:
+        lists[node, _START], lists[node, _ROOM] = lists[0, _START], 2 * count
+        lists[0, _START] += 2 * count
+    _put_back(graph, node, nodes, count, weights)
+
+
+@helper
+def _enter(graph: Any, waiting: Any, first: int, work: Any) -> int:
+    """Enter each end of each edge, from the `first` end on. Stops where the pool has no room."""
+    edges, lists, _ = graph
+    for end in range(first, 2 * len(waiting)):
+        edge, side = waiting[uintp(end >> 1)], uintp(end & 1)
+        node = intp(edge[side])
         if node:
-            at = intp(edges[0, _NEXT])
-            if at:
-                edges[0, _NEXT] = edges[at, _NEXT]
-            else:
-                at = intp(edges[0, _NODE])
-                edges[0, _NODE] += 1
-            edges[at, _NODE], edges[at, _WEIGHT], edges[at, _NEXT] = other, weight, heads[node]
-            heads[node] = at
+            own = lists[uintp(node)]
+            if own[_COUNT] == own[_ROOM]:
+                if lists[0, _START] + 2 * own[_ROOM] > len(edges):
+                    return end
+                _compact(graph, node, work)
+            at = uintp(own[_START] + own[_COUNT])
+            edges[at, _NODE], edges[at, _WEIGHT] = edge[uintp(1) - side], edge[2]
+            own[_COUNT] += 1
+    return 2 * len(waiting)
+
+
+@allocating
+def _with_edges(edges: Any, lists: Any, gone: Any, waiting: Any, work: Any) -> Any:
+    done = _enter((edges, lists, gone), waiting, intp(0), work)
+    while done < 2 * len(waiting):
+        edges = _with_room(edges, len(edges) + 1)
+        done = _enter((edges, lists, gone), waiting, done, work)
+    return edges
+
+
+@helper
+def _link(waiting: Any, used: int, first: int, second: int, weight: float) -> int:
+    waiting[used, 0], waiting[used, 1], waiting[used, 2] = first, second, weight
+    return used + 1
 
 
 @helper
@@ -62,15 +120,18 @@ def _sort_by_weight(nodes: Any, count: int, weights: Any) -> None:
 
 
 @helper
-def _add_clique(lists: Any, star: Any, exact: int, sums: Any, seed: int) -> None:
-    """`star` is the neighbours, how many they are, each node's weight, and the total of those."""
-    (edges, heads), (nodes, count, weights, total) = lists, star
+def _add_clique(waiting: Any, used: int, star: Any, exact: int, sums: Any, seed: int) -> int:
+    """`star` is the neighbours, how many they are, each node's weight, and the total of those.
+
+    Returns how many edges are then waiting.
+    """
+    nodes, count, weights, total = star
     if count <= exact:
         for a in range(count):
             for b in range(a):
                 weight = weights[nodes[a]] / total * weights[nodes[b]]
-                _link(edges, heads, intp(nodes[a]), intp(nodes[b]), weight)
-        return
+                used = _link(waiting, used, intp(nodes[a]), intp(nodes[b]), weight)
+        return used
     _sort_by_weight(nodes, count, weights)
     sums[count] = 0.0
     for a in range(count - 1, -1, -1):
@@ -82,32 +143,8 @@ def _add_clique(lists: Any, star: Any, exact: int, sums: Any, seed: int) -> None
             middle = (low + high) // 2
             low, high = (middle, high) if sums[middle] > drawn else (low, middle)
         weight = weights[nodes[a]] / total * sums[a + 1]
-        _link(edges, heads, intp(nodes[a]), intp(nodes[low]), weight)
-
-
-@helper
-def _neighbours(edges: Any, heads: Any, node: int, gone: Any, weights: Any, nodes: Any) -> int:
-    """Empty a node's list into `nodes` and `weights`, merging parallel edges."""
-    count, at = 0, heads[node]
-    while at:
-        other, following = intp(edges[at, _NODE]), intp(edges[at, _NEXT])
-        if not gone[other] and edges[at, _WEIGHT] > 0.0:
-            nodes[count] = other
-            count += weights[other] == 0.0
-            weights[other] += edges[at, _WEIGHT]
-        edges[at, _NEXT], edges[0, _NEXT] = edges[0, _NEXT], at
-        at = following
-    heads[node] = 0
-    return count
-
-
-@helper
-def _put_back(edges: Any, heads: Any, node: int, nodes: Any, count: int, weights: Any) -> None:
-    for a in range(count):
-        at = intp(edges[0, _NEXT])
-        edges[0, _NEXT] = edges[at, _NEXT]
-        edges[at, _NODE], edges[at, _WEIGHT] = nodes[a], weights[nodes[a]]
-        edges[at, _NEXT], heads[node] = heads[node], at
+        used = _link(waiting, used, intp(nodes[a]), intp(nodes[low]), weight)
+    return used
 
 
 @helper
@@ -127,50 +164,50 @@ def factor_laplacian(graph: Any, factor: int, levels: Any, penalties: Any) -> An
     the inverse of its pivot.
     """
     size = levels[1]
-    edges, heads = np.zeros((1024, 3)), np.zeros(size, np.intp)
+    edges, lists = np.empty((2 * _FIRST_ROOM * size, 2)), np.zeros((size, 3), np.intp)
+    for node in range(size):
+        lists[node, _START], lists[node, _ROOM] = (
+            _FIRST_ROOM * (node if node else size),
+            _FIRST_ROOM,
+        )
     weights, sums, nodes = np.zeros(size), np.empty(size + 2), np.empty(size + 1, np.uint32)
-    edges[0, _NODE] = 1
+    gone, work = np.zeros(size, np.bool_), (np.zeros(size), np.empty(size + 1, np.uint32))
+    waiting, added = np.empty((_WAITING + 2 * size + _EXACT_FOR_NODES**2, 3)), intp(0)
+    for node in range(levels[0], size):
+        added = _link(waiting, added, node, intp(0), penalties[1][node])
     for group in range(graph.inverses.size):
         count = merge_levels(graph, group, (factor, factor + 1), weights, nodes)
         if penalties[0][group] > 0.0:
             nodes[count] = 0
             count += weights[0] == 0.0
             weights[0] += penalties[0][group]
-        edges = _with_room(edges, intp(edges[0, _NODE]) + _EXACT_FOR_GROUPS * count)
-        star = nodes, count, weights, _total(nodes, count, weights)
         if group:
-            _add_clique((edges, heads), star, _EXACT_FOR_GROUPS, sums, group)
+            star = nodes, count, weights, _total(nodes, count, weights)
+            added = _add_clique(waiting, added, star, _EXACT_FOR_GROUPS, sums, group)
         for a in range(count):
             if not group:  # rows without a level of the largest factor
-                _link(edges, heads, intp(nodes[a]), intp(0), weights[nodes[a]])
+                added = _link(waiting, added, intp(nodes[a]), intp(0), weights[nodes[a]])
             weights[nodes[a]] = 0.0
-    edges = _with_room(edges, intp(edges[0, _NODE]) + size)
-    for node in range(levels[0], size):
-        _link(edges, heads, node, intp(0), penalties[1][node])
+        if added > _WAITING or group == graph.inverses.size - 1:
+            edges, added = _with_edges(edges, lists, gone, waiting[:added], work), intp(0)
 
-    out, gone, used, left, most = (
-        np.empty((1024, 2)),
-        np.zeros(size, np.bool_),
-        0,
-        size - levels[0],
-        2,
-    )
+    out, used, left, most = np.empty((1024, 2)), 0, size - levels[0], 2
     while left:  # nodes with few neighbours go first, which keeps the fill small
         for node in range(levels[0], size):
             if gone[node]:
                 continue
-            count = _neighbours(edges, heads, node, gone, weights, nodes)
+            count = _neighbours((edges, lists, gone), node, weights, nodes)
             if count > most:
-                _put_back(edges, heads, node, nodes, count, weights)
-            else:
-                out, total = _with_room(out, used + count + 1), _total(nodes, count, weights)
-                for a in range(count):
-                    out[used + a, 0], out[used + a, 1] = nodes[a], weights[nodes[a]] / total
-                out[used + count, 0], out[used + count, 1] = -node, 1.0 / total if count else 0.0
-                gone[node], used, left = True, used + count + 1, left - 1
-                edges = _with_room(edges, intp(edges[0, _NODE]) + _EXACT_FOR_NODES * count)
-                star = nodes, count, weights, total
-                _add_clique((edges, heads), star, _EXACT_FOR_NODES, sums, -node)
+                _put_back((edges, lists, gone), node, nodes, count, weights)
+                continue
+            out, total = _with_room(out, used + count + 1), _total(nodes, count, weights)
+            for a in range(count):
+                out[used + a, 0], out[used + a, 1] = nodes[a], weights[nodes[a]] / total
+            out[used + count, 0], out[used + count, 1] = -node, 1.0 / total if count else 0.0
+            gone[node], used, left = True, used + count + 1, left - 1
+            star = nodes, count, weights, total
+            added = _add_clique(waiting, intp(0), star, _EXACT_FOR_NODES, sums, -node)
+            edges = _with_edges(edges, lists, gone, waiting[:added], work)
             for a in range(count):
                 weights[nodes[a]] = 0.0
         most += (most + 1) // 2
