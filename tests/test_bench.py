@@ -1,8 +1,13 @@
-"""The benchmark gate, on made-up results."""
+"""The benchmark gate, on made-up results, and the measure of serial work."""
 
+import functools
+import time
+
+import numpy as np
 import pytest
 
-from bench import gate
+import fastgd as fg
+from bench import gate, scaling
 
 
 def results(*ratios, cpu="a CPU"):
@@ -34,3 +39,11 @@ def test_the_gate(ratios, regressed):
 def test_a_baseline_from_another_machine_is_refused():
     with pytest.raises(SystemExit, match="not comparable"):
         gate.regressions(results(2, cpu="another"), BASELINE)
+
+
+def test_the_serial_share_sees_a_planted_wait():
+    X = np.ones((400_000, 20))
+    product = functools.partial(fg.matvec, X, X[0])
+    product()
+    least, most = scaling.serial_share(lambda: (product(), time.sleep(0.5)))
+    assert 0.5 < least <= most < 1
