@@ -13,7 +13,7 @@ from fastgd.api import theta as thetas
 from fastgd.api.prediction import Predictor, squeezed
 from fastgd.api.problems import Definition, check_flag, pose
 from fastgd.api.types import Data, LossLike, PerRow, Strength, TableOptions
-from fastgd.data.open import open_data
+from fastgd.data.opening.entrance import open_data
 from fastgd.data.sources.source import Chunk
 from fastgd.data.tables.roles import Purpose
 from fastgd.errors import interruptible

@@ -16,7 +16,8 @@ from fastgd.api import theta as thetas
 from fastgd.api.model import Model
 from fastgd.api.problems import Definition, Posed, check_flag, penalty_of, pose, storing_shifted
 from fastgd.api.types import Data, LossLike, PerRow, Strength, TableOptions
-from fastgd.data.open import OWN_TARGET, open_data
+from fastgd.data.opening.entrance import open_data
+from fastgd.data.opening.rows import OWN_TARGET
 from fastgd.data.sources.source import Chunk
 from fastgd.data.tables.levels import Levels, compact_names, sorted_levels
 from fastgd.data.tables.roles import Purpose, with_bases

@@ -18,7 +18,9 @@ from fastgd.api.problems import Posed, refuse_unsuited, with_targets
 from fastgd.api.records import record_scores
 from fastgd.api.types import Data, PerRow, ReadOptions
 from fastgd.data.batch import Batch
-from fastgd.data.open import BY_POSITION, OWN_TARGET, open_data
+from fastgd.data.opening.entrance import open_data
+from fastgd.data.opening.rows import OWN_TARGET
+from fastgd.data.opening.table import BY_POSITION
 from fastgd.data.sources.source import Chunk, Source
 from fastgd.data.tables.roles import Purpose
 from fastgd.data.tables.schema import Schema

@@ -14,7 +14,8 @@ from fastgd.api.sampling import sample_rows
 from fastgd.data import targets
 from fastgd.data.batch import Batch
 from fastgd.data.frames.names import Names, loose
-from fastgd.data.open import Opened, open_data
+from fastgd.data.opening.entrance import open_data
+from fastgd.data.opening.rows import Opened
 from fastgd.data.sources.source import Chunk, Source
 from fastgd.data.sources.stream import compose
 from fastgd.data.tables import text

@@ -9,7 +9,8 @@ import numpy as np
 
 from fastgd.api.prediction import Predictor
 from fastgd.api.problems import storing_shifted
-from fastgd.data.open import BY_POSITION, open_data
+from fastgd.data.opening.entrance import open_data
+from fastgd.data.opening.table import BY_POSITION
 from fastgd.data.sources.source import Chunk
 from fastgd.data.tables.schema import Schema
 from fastgd.errors import interruptible, listing

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import fastgd
 from fastgd.api.display import printable
 from fastgd.data.files.options import CSV_OPTIONS
-from fastgd.data.open import TABLE_OPTIONS
+from fastgd.data.opening.table import TABLE_OPTIONS
 from fastgd.data.tables.schema import MISSING_CHOICES, UNKNOWN_CHOICES
 from fastgd.losses.loss import NAMED, WITH_PARAMETER
 

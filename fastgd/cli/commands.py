@@ -23,7 +23,7 @@ from fastgd.cli import output
 from fastgd.cli.arguments import PARAMETERS, for_the_shell
 from fastgd.data.files.options import CSV_OPTIONS
 from fastgd.data.files.paths import matching_files
-from fastgd.data.open import TABLE_OPTIONS
+from fastgd.data.opening.table import TABLE_OPTIONS
 from fastgd.data.sources.source import Chunk
 from fastgd.losses.loss import NAMED, WITH_PARAMETER
 

@@ -1,0 +1,1 @@
+"""From whatever the user passes to a source of batches."""
