@@ -30,8 +30,11 @@ def theta_of(estimator):
 
 
 def fitted(data, make):
-    options = {} if data.weights is None else {"sample_weight": data.weights}
-    return theta_of(make().fit(data.X, data.y, **options))
+    estimator, y, weights = make(), data.y, data.weights
+    if type(estimator).__module__.startswith("glum"):  # mixed precisions corrupt its memory
+        y, weights = (own if own is None else np.asarray(own, data.X.dtype) for own in (y, weights))
+    options = {} if weights is None else {"sample_weight": weights}
+    return theta_of(estimator.fit(data.X, y, **options))
 
 
 def _ladder(data, make, name="tol"):
