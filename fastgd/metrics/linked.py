@@ -16,6 +16,7 @@ from fastgd.data.sources.source import add_sums
 from fastgd.kernels.algebra import laplacian, level_graph
 from fastgd.kernels.storage import NOTHING, read_only
 from fastgd.metrics.factor import TRUSTED, Factor
+from fastgd.metrics.metric import EPSILON
 from fastgd.objective.borders import Links
 from fastgd.objective.vectors import transposed_product
 from fastgd.runtime.threads import fold, for_each
@@ -188,20 +189,29 @@ class Linked:
             laplacian.solve_laplacian(root, scaled)
         return np.asarray(scaled)
 
-    def _iterate(self, residual: np.ndarray, share: np.ndarray, floors: np.ndarray) -> np.ndarray:
-        """Conjugate gradients on four vectors side by side. `residual` is kept up to date."""
+    def _iterate(
+        self, residual: np.ndarray, share: np.ndarray, floors: np.ndarray, noise: np.ndarray
+    ) -> np.ndarray:
+        """Conjugate gradients on four vectors side by side. `residual` is kept up to date.
+
+        An energy under `noise` may be only rounding, which no solution removes. If it is slow to
+        fall, that says nothing of the graph.
+        """
         last: Any = np.inf
         found, direction = np.zeros((2, *residual.shape))
         moving, goals = np.ones(4, bool), None
         for sweeps in range(_MOST_SWEEPS):
             sizes = _dots(scaled := self._preconditioned(residual), residual)
             goals = np.maximum(share * sizes, floors) if goals is None else goals
-            if not (moving := moving & (sizes > goals)).any():
+            moving &= (sizes > goals) & ((sizes < last) | (sizes > noise))
+            if not moving.any():
                 break
             if sweeps == _STALE_SWEEPS:
                 self._grouping.roots, last = None, np.inf
                 continue
-            slow = sweeps >= _FIRST_SWEEPS and (sizes > _SLOW * last)[moving].any()
+            slow = (
+                sweeps >= _FIRST_SWEEPS and (sizes > np.maximum(_SLOW * last, noise))[moving].any()
+            )
             if slow and not self._grouping.poorly_connected:
                 self._grouping.poorly_connected, last = True, np.inf
                 continue
@@ -219,7 +229,7 @@ class Linked:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Into `out`. Returns the other levels' part of it, and of what is left of `right`."""
         own, residual = self._split(right, 4)
-        floors = np.einsum(
+        energies = np.einsum(
             "ij,ij,i->j", residual, residual, _inverse(self._diagonal, self._diagonal > 1e-300)
         )
         residual -= (passed := self._sweep(_NO_VECTORS, own))
@@ -228,8 +238,9 @@ class Linked:
         else:
             costs = np.append(costs, np.zeros(4 - len(costs)))
             shares = np.where(costs > 0, 0.0 if self._is_quadratic else _ROUGH, _SOLVED)
-            floors = np.maximum(_ROUNDING * floors, _OF_COST * costs / self._weight)
-            found = self._iterate(residual, shares, floors)
+            floors = np.maximum(_ROUNDING * energies, _OF_COST * costs / self._weight)
+            noise = (EPSILON * self._grouping.starts[-1]) ** 2 * energies  # the worst of a long sum
+            found = self._iterate(residual, shares, floors, noise)
         self._sweep(found, own, own)
         lanes, largest = slice(right.shape[1]), self._largest
         np.multiply(own[1:, lanes], self._weight, out=out[largest])

@@ -4,7 +4,7 @@ With the largest factor eliminated, another factor's Hessian is a Laplacian: its
 nodes, and a group links those that it has rows in. Node 0 is the ground, whose value is zero.
 Eliminating a node links all of its neighbours. If they are many, a random tree with the same
 expected value takes the place of that clique (Kyng and Sachdeva, 2016; Gao, Kyng and Spielman,
-2023).
+2023). A core of nodes that would still fill too much is well connected, so its diagonal serves.
 """
 
 from typing import Any
@@ -13,11 +13,14 @@ import numpy as np
 from numba import intp, uintp
 
 from fastgd.kernels.algebra.level_graph import merge_levels
+from fastgd.kernels.simd.scalars import greater
 from fastgd.runtime.jit import allocating, helper, kernel
 
 #: The most neighbours whose clique is kept whole: for groups, which are many and whose trees
 #: average out, and for nodes.
 _EXACT_FOR_GROUPS, _EXACT_FOR_NODES = 4, 16
+#: The factor may have an entry for each row, so that it costs about a sweep to apply; or this many.
+_SMALL_FILL = 1 << 20
 #: A node's edges lie side by side in one pool, as rows of (neighbour, weight). Its list says where
 #: they start, how many they are, and how many fit there. The ground's says where the pool ends.
 _NODE, _WEIGHT = range(2)
@@ -192,9 +195,10 @@ def factor_laplacian(graph: Any, factor: int, levels: Any, penalties: Any) -> An
             edges, added = _with_edges(edges, lists, gone, waiting[:added], work), intp(0)
 
     out, used, left, most = np.empty((1024, 2)), 0, size - levels[0], 2
-    while left:  # nodes with few neighbours go first, which keeps the fill small
+    allowed = greater(graph.starts[-1], _SMALL_FILL)
+    while left and used + left * most // 2 <= allowed:  # those with few neighbours go first
         for node in range(levels[0], size):
-            if gone[node]:
+            if gone[node] or used > allowed:
                 continue
             count = _neighbours((edges, lists, gone), node, weights, nodes)
             if count > most:
@@ -211,6 +215,16 @@ def factor_laplacian(graph: Any, factor: int, levels: Any, penalties: Any) -> An
             for a in range(count):
                 weights[nodes[a]] = 0.0
         most += (most + 1) // 2
+    out = _with_room(out, used + left)
+    for node in range(levels[0], size):
+        if not gone[node]:
+            count = _neighbours((edges, lists, gone), node, weights, nodes)
+            out[used, 0], out[used, 1] = (
+                -node,
+                1.0 / _total(nodes, count, weights) if count else 0.0,
+            )
+            used += 1
+            _put_back((edges, lists, gone), node, nodes, count, weights)
     return out[:used]
 
 
