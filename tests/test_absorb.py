@@ -14,6 +14,8 @@ import fastgd as fg
 from bench.races import panels
 from bench.races.panels import panel
 from bench.tables import draw_target
+from fastgd.kernels.algebra import laplacian
+from fastgd.metrics import linked
 from tests.helpers import close
 
 SLOPES = ["x1", "x2"]
@@ -100,6 +102,42 @@ def test_factors_that_are_too_large_to_factor(graph, loss):
         curvatures = curvatures if loss == "poisson" else frame[name].value_counts()
         assert (residuals**2 / curvatures).sum() < 1e-11 * model.cost * len(frame)
     close(model.coef, fixest(frame, list(model.effects), loss, "iid", "LsmrDemeaner").coef(), 1e-6)
+
+
+@pytest.fixture
+def fills(monkeypatch):
+    """The size of each sparse factor that is made."""
+    sizes, factor = [], laplacian.factor_laplacian
+
+    def recorded(*arguments):
+        sizes.append(len(root := factor(*arguments)))
+        return root
+
+    monkeypatch.setattr(laplacian, "factor_laplacian", recorded)
+    return sizes
+
+
+def test_a_well_connected_core_beside_a_chain_is_not_filled_in(fills):
+    frame = panel(1_200_000, "and firms at random", "squared", shuffled=False)
+    chain = frame.worker < 2000
+    moves = np.random.default_rng(1).random(len(frame)) < 0.2
+    frame.loc[chain, "firm"] = frame.firm.max() + frame.worker // 5 + moves
+    model = fg.fit(frame, "y", features=SLOPES, absorb=["worker", "firm", "year"])
+    assert model.converged and 0 < max(fills) < len(frame)
+    residuals = frame.y - model.predict(frame)
+    for name in model.effects:
+        assert residuals.groupby(frame[name]).mean().abs().max() < 1e-7
+    assert (frame[SLOPES].T @ residuals).abs().max() < 1e-9 * len(frame)
+
+
+def test_rounding_is_not_taken_for_a_poorly_connected_graph(fills, monkeypatch):
+    """With no floor, a small panel's rounding shows as that of twenty million rows does."""
+    frame = panel(300_000, "and firms at random", "squared", shuffled=False)
+    arguments = frame, ["worker", "firm", "year"], "squared"
+    expected = panels.ours(*arguments)
+    monkeypatch.setattr(linked, "_ROUNDING", 0.0)
+    close(panels.ours(*arguments), expected, 1e-8)
+    assert not fills
 
 
 def test_levels_at_a_limit_are_infinite():

@@ -186,7 +186,7 @@ class Linked:
         scaled = residual * self._scales
         for levels, root in self._roots if self._grouping.poorly_connected else ():
             scaled[levels] = residual[levels]
-            laplacian.solve_laplacian(root, scaled)
+            laplacian.solve_laplacian(root, scaled.reshape(-1, copy=False))
         return np.asarray(scaled)
 
     def _iterate(

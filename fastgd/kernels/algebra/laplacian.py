@@ -13,6 +13,8 @@ import numpy as np
 from numba import intp, uintp
 
 from fastgd.kernels.algebra.level_graph import merge_levels
+from fastgd.kernels.simd.memory import line, load, store
+from fastgd.kernels.simd.registers import quad
 from fastgd.kernels.simd.scalars import greater
 from fastgd.runtime.jit import allocating, helper, kernel
 
@@ -230,23 +232,23 @@ def factor_laplacian(graph: Any, factor: int, levels: Any, penalties: Any) -> An
 
 @kernel
 def solve_laplacian(root: Any, vectors: Any) -> None:
-    """In place, for the rows of the (levels, 4) `vectors` that `factor_laplacian`'s result has."""
-    first = 0
+    """In place, for the nodes in `factor_laplacian`'s result. `vectors` is (levels, 4), flat."""
+    rows, first, own = line(vectors), 0, quad()
     for last in range(len(root)):
         if root[last, 0] < 0:
-            own = vectors[intp(-root[last, 0])]
-            for at in range(first, last):
-                for lane in range(4):
-                    vectors[intp(root[at, 0]), lane] += root[at, 1] * own[lane]
-            for lane in range(4):
-                own[lane] *= root[last, 1]
+            node = -4 * intp(root[last, 0])
+            own = load(own, rows, node, 4)
+            for at in range(uintp(first), uintp(last)):
+                other = 4 * intp(root[at, 0])
+                store(rows, load(own, rows, other, 4) + own * root[at, 1], other, 4)
+            store(rows, own * root[last, 1], node, 4)
             first = last + 1
-    node = 0
-    for lane in range(4):
-        vectors[0, lane] = 0.0
+    node, own = 0, quad()
     for at in range(len(root) - 1, -1, -1):
-        if root[at, 0] < 0:
-            node = intp(-root[at, 0])
+        other = 4 * intp(root[uintp(at), 0])
+        if other < 0:  # the first store grounds node 0
+            store(rows, own, node, 4)
+            node, own = -other, load(own, rows, -other, 4)
         else:
-            for lane in range(4):
-                vectors[node, lane] += root[at, 1] * vectors[intp(root[at, 0]), lane]
+            own = own + load(own, rows, other, 4) * root[uintp(at), 1]
+    store(rows, own, node, 4)
